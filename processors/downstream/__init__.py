@@ -1,0 +1,1 @@
+"""Readers of events and projections: listeners, warehouse sinks and Faust agents."""

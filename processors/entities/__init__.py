@@ -1,0 +1,1 @@
+"""The entity language and the state machine of entities."""

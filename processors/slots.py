@@ -1,0 +1,5 @@
+"""The direct tasks that a pod has in hand."""
+
+
+class Slots:
+    pass

@@ -1,0 +1,1 @@
+"""Running actions, in a pod or from a queue's topic."""

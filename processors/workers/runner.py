@@ -1,0 +1,21 @@
+"""What pods and workers need of whatever runs their actions."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from sagastream.schemas.messages import Outcome, Task
+
+
+class Runner(Protocol):
+    """Driven by one thread. Each task gives one outcome; after a `timeout`, a second if it does report."""
+
+    def room(self, action: str) -> int:
+        """How many more tasks of this action it would take in hand now."""
+
+    def submit(self, tasks: Sequence[Task]) -> None: ...
+
+    def collect(self) -> list[Outcome]:
+        """The outcomes since the last call, including those of attempts that have now timed out."""
+
+    def busy(self) -> bool:
+        """Whether an outcome is waiting or expected."""

@@ -1,0 +1,1 @@
+"""Messages, codecs, settings and errors: what every other layer agrees on."""

@@ -1,0 +1,1 @@
+"""The messages of entities and projection rows. See `messages.py` for the conventions."""

@@ -1,0 +1,172 @@
+"""Every error that sagastream raises, and `Failure`, the form in which an error is stored and sent."""
+
+import traceback
+
+from msgspec import Struct
+
+_MESSAGE_CHARACTERS = 4_000
+_TRACEBACK_CHARACTERS = 12_000
+
+
+class Failure(Struct, frozen=True):
+    """An exception as data. It is never turned back into its class, so any exception survives a restart."""
+
+    type: str
+    message: str
+    traceback: str = ""
+    classes: tuple[str, ...] = ()  # the qualified names of its class and bases, for `retry_on_signal(only=)`
+    step: str | None = None
+    code: str | None = None  # of a rejected intent
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        if isinstance(error, _Carrier):
+            return error.error
+        summary = traceback.TracebackException.from_exception(error, compact=True)
+        return cls(
+            type(error).__name__,
+            _storable(str(summary)[:_MESSAGE_CHARACTERS]),
+            "" if isinstance(error, Refusal) else _storable("".join(summary.format())[-_TRACEBACK_CHARACTERS:]),
+            tuple(f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__[:-2]),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+class SagastreamError(Exception):
+    """The base of all our errors. Its text names the cause and, where there is one, the fix."""
+
+
+class UsageError(SagastreamError):
+    """The calling code or its settings are wrong."""
+
+
+class Unavailable(SagastreamError):
+    """A broker, pod, folder or warehouse can't be reached, or didn't answer in time."""
+
+
+class Halted(SagastreamError):
+    """Going on could lose or corrupt data, so the pod stops."""
+
+
+class Refusal(SagastreamError):
+    """A message was turned down and changed nothing. It goes to the waiting caller, else to `dead-letters`."""
+
+
+class InvalidInput(Refusal, ValueError):
+    """A message, argument or value isn't what was declared."""
+
+
+class LimitExceeded(Refusal):
+    """Something is past a limit. The text names the setting and both numbers."""
+
+
+class NotDeployed(Refusal):
+    """A name or schema that this code doesn't know. A deploy may bring it, so the message is held first."""
+
+
+class RunNotFound(Refusal):
+    """No run has this id."""
+
+
+class RunClosed(Refusal):
+    """The run has ended or is rolling back."""
+
+
+class RunConflict(Refusal):
+    """The id belongs to a run with another workflow or other arguments."""
+
+
+class PermanentError(Exception):
+    """Raise this in an action to fail its step without further tries."""
+
+
+class SignalTimeout(SagastreamError, TimeoutError):
+    """No signal came in time."""
+
+
+class ResultTimeout(SagastreamError, TimeoutError):
+    """The run hasn't ended yet. It goes on."""
+
+
+class _Carrier(SagastreamError):
+    """Reports an error that was raised elsewhere."""
+
+    def __init__(self, subject: str, error: Failure) -> None:
+        super().__init__(subject, error)
+        self.error = error
+
+    @property
+    def type(self) -> str:
+        return self.error.type
+
+    @property
+    def message(self) -> str:
+        return self.error.message
+
+    @property
+    def traceback(self) -> str:
+        return self.error.traceback
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}: {self.error}"
+
+
+class ActionFailed(_Carrier):
+    """A step's action failed on its last try."""
+
+
+class ActionExpired(ActionFailed):
+    """A step's deadline passed."""
+
+
+class Rejected(ActionFailed, Refusal):
+    """An entity's rules turned an intent down."""
+
+    def __init__(self, code: str, message: str = "") -> None:
+        super().__init__(code, Failure("Rejected", message, code=code))
+        self.args = (code, message)
+        self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}" if self.message else self.code
+
+
+class ChildFailed(_Carrier):
+    """A child run failed and rolled itself back, or couldn't start."""
+
+
+class ChildExpired(_Carrier):
+    """A child run passed its deadline and rolled itself back."""
+
+
+class ChildCancelled(_Carrier):
+    """A child run was cancelled."""
+
+
+class RunFailed(_Carrier):
+    """The run failed."""
+
+
+class RunCancelled(_Carrier):
+    """The run was cancelled."""
+
+
+class RunExpired(_Carrier):
+    """The run passed its timeout."""
+
+
+_REFUSALS = {kind.__name__: kind for kind in Refusal.__subclasses__()}
+
+
+def refusal(failure: Failure) -> Refusal:
+    """The exception for a refusal that came back from a pod."""
+    if failure.code is not None:
+        return Rejected(failure.code, failure.message)
+    kind = _REFUSALS.get(failure.type)
+    return kind(failure.message) if kind else Refusal(str(failure))

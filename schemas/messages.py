@@ -1,0 +1,240 @@
+"""The messages of runs, tasks and replies. Field names are those of the JSON and Avro forms.
+
+`Raw` fields hold users' values as JSON. After changing a message, run `scripts/write_schemas.py`.
+"""
+
+from typing import ClassVar, Literal
+
+from msgspec import Raw, Struct
+
+NULL = Raw(b"null")
+NO_ARGUMENTS = Raw(b"{}")
+
+
+class Message(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="type", gc=False):
+    topic: ClassVar[str] = "intents"
+    public: ClassVar[bool] = False  # whether it is also taken as plain JSON
+
+
+class Request(Message, kw_only=True):
+    """A message that a caller may wait on. The `Reply` is keyed by `caller` and repeats `call`."""
+
+    caller: str | None = None
+    call: int = 0
+
+
+class Reply(Message, tag="reply"):
+    topic = "replies"
+    call: int
+    value: Raw = NULL  # the answer, or a `Failure`
+    refused: bool = False
+
+
+class Describe(Request, tag="describe"):
+    """Asks any pod for the app's tables and queries, for clients that lack its code."""
+
+
+class Sweep(Message, tag="sweep"):
+    """Carries a request for an unknown run through `intents` of every partition, and then home.
+
+    By then each start that was written before the request has reached the run's partition, wherever it landed first.
+    """
+
+    request: bytes
+    hops: int
+
+
+class ParentLink(Struct, forbid_unknown_fields=True, gc=False):
+    """The step that started a child, and what the child takes from it."""
+
+    run_id: str
+    incarnation: str
+    step: int
+    depth: int
+    deadline: int  # epoch ms, or 0
+    connection: str
+    queue: str
+
+
+class Start(Request, tag="start"):
+    """Answered with the run's id. When the run ends, a second reply, to `call + 1`, has its `Ending`."""
+
+    public = True
+    workflow: str
+    run_id: str | None = None
+    args: Raw = NO_ARGUMENTS  # by parameter name; a caller without the signature lists positional ones under "*"
+    id: str | None = None
+    version: int | str | None = None
+    tags: dict[str, str | bool | int | float] | None = None
+    tenant: str | None = None
+    timeout: float | str | None = None
+    delay: float | str | None = None
+    trace: str | None = None  # W3C traceparent
+    parent: ParentLink | None = None
+    entity: str | None = None  # the entity that gets a `RunEnded`, with `token` repeated in it
+    token: str | None = None
+
+
+class Signal(Request, tag="signal"):
+    topic = "signals"
+    public = True
+    run_id: str
+    name: str
+    payload: Raw = NULL
+    id: str | None = None
+
+
+class Cancel(Request, tag="cancel"):
+    """Answered with whether it took effect: it doesn't on a run that has ended or is rolling back."""
+
+    public = True
+    run_id: str
+    compensate: bool = False
+    reason: str | None = None
+    id: str | None = None
+
+
+class Resume(Request, tag="resume"):
+    public = True
+    run_id: str
+    id: str | None = None
+
+
+class Resolve(Request, tag="resolve"):
+    public = True
+    run_id: str
+    step: str
+    note: str = ""
+    id: str | None = None
+
+
+class ReadRun(Request, tag="read_run"):
+    """Answered with a `RunPage` whose history starts at `position`."""
+
+    run_id: str
+    position: int = 0
+
+
+class Watch(Request, tag="watch"):
+    """Answered with the run's `Ending`, once it has one."""
+
+    run_id: str
+
+
+class Close(Message, tag="close"):
+    """From a parent to a child that is still in flight."""
+
+    run_id: str
+    incarnation: str
+    status: str  # how the child ends
+    compensate: bool
+
+
+class ChildReport(Message, tag="child_report"):
+    """From a child to its parent, when it ends and whenever it gains or loses its last unresolved step."""
+
+    topic = "outcomes"
+    run_id: str
+    incarnation: str
+    step: int
+    status: str
+    unresolved: bool
+    value: Raw = NULL  # the result, or a `Failure`
+
+
+class RunEnded(Message, tag="run_ended"):
+    """To an entity whose rule started the run, or failed to."""
+
+    topic = "outcomes"
+    entity: str
+    token: str
+    run_id: str
+    status: str
+    value: Raw = NULL  # the result, or a `Failure`
+
+
+class Task(Message, tag="task"):
+    """One delivery of an action or compensation."""
+
+    run_id: str
+    incarnation: str
+    step: int
+    delivery: int
+    action: str
+    args: Raw
+    key: str  # the idempotency key
+    attempt: int
+    timeout: int  # ms
+    sent: int  # epoch ms
+    tenant: str | None = None
+    step_key: str | None = None
+    blank: list[str] | None = None  # parameters that get None, because the undone step has no result
+    trace: str | None = None
+
+
+Status = Literal[
+    "completed",
+    "failed",
+    "permanent",  # failed, and further tries are pointless
+    "timeout",  # may have taken effect, and may still report
+    "unknown",  # ran, but its result can't be stored
+    "unfit",  # not started: this code lacks the action or can't decode its arguments
+    "stale",  # not started: it waited too long for a thread
+]
+
+
+class Outcome(Message, tag="outcome"):
+    """What became of one delivery."""
+
+    topic = "outcomes"
+    public = True
+    run_id: str
+    incarnation: str
+    step: int
+    delivery: int
+    status: Status
+    value: Raw = NULL  # the result, or a `Failure`
+
+
+class Claim(Request, tag="claim"):
+    """A worker asks whether to run a task that is old or may be a redelivery. Answered with a `Grant`."""
+
+    topic = "outcomes"
+    run_id: str
+    incarnation: str
+    step: int
+    delivery: int
+    redelivery: bool  # an earlier worker may have started it; False promises that nobody has
+    alone: bool = False  # the worker runs no other task that was granted `alone`
+
+
+class Grant(Struct):
+    """`alone`: the task may be what kills workers, so claim it again with `alone`. Nothing was counted."""
+
+    verdict: Literal["run", "drop", "alone"]
+    delivery: int = 0  # the number to run it under
+
+
+class Asker(Struct, forbid_unknown_fields=True, gc=False):
+    """The workflow step that an intent stands for. It is owed exactly one `Outcome`."""
+
+    run_id: str
+    incarnation: str
+    step: int
+    delivery: int
+
+
+class Intent(Request, tag="intent"):
+    public = True
+    action: str
+    input: Raw = NO_ARGUMENTS
+    id: str | None = None
+    fork: str = "main"
+    tenant: str | None = None
+    trace: str | None = None
+    asker: Asker | None = None
+    budget: int | None = None  # how many more intents may descend from it; None for one sent from outside
+
+
+# A task older than this is claimed from its run before it starts.
+FRESH_MILLIS = 3_000

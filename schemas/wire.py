@@ -1,0 +1,121 @@
+"""Messages as bytes: Avro single-object encoding out, and that or plain JSON in."""
+
+import functools
+import io
+import json
+import operator
+import typing
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+import fastavro
+import msgspec
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+import sagastream.schemas.entity_messages  # noqa: F401 (defines messages)
+from sagastream.schemas.errors import InvalidInput, NotDeployed
+from sagastream.schemas.messages import Message
+
+_MAGIC = b"\xc3\x01"
+_HEADER_BYTES = 10
+_BOM = b"\xef\xbb\xbf"
+
+
+def message_types(base: type[Message] = Message) -> Iterator[type[Message]]:
+    for kind in base.__subclasses__():
+        if kind.__subclasses__():
+            yield from message_types(kind)
+        else:
+            yield kind
+
+
+def released_schemas(name: str) -> list[Any]:
+    """Every released Avro schema of a record, oldest first. The last is the one that is written."""
+    files = [file for file in (resources.files(__package__) / "avro").iterdir() if file.name.startswith(f"{name}.v")]
+    return [json.loads(file.read_bytes()) for file in sorted(files, key=lambda file: (len(file.name), file.name))]
+
+
+def single_object_header(schema: Any) -> bytes:
+    return _MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
+class _Form:
+    """One released schema of one message. Fields that an old schema lacks take their defaults."""
+
+    def __init__(self, kind: type[Message], schema: Any) -> None:
+        self.kind = kind
+        self.header = single_object_header(schema)
+        self.schema = fastavro.parse_schema(schema)
+        written = {field["name"] for field in schema["fields"]}
+        fields = [field for field in msgspec.structs.fields(kind) if field.name in written]
+        self.raw = [field.name for field in fields if field.type is msgspec.Raw]
+        self.nested = [
+            (field.name, option)
+            for field in fields
+            for option in typing.get_args(field.type)
+            if isinstance(option, type) and issubclass(option, msgspec.Struct)
+        ]
+
+    def write(self, message: Message) -> bytes:
+        record = msgspec.structs.asdict(message)
+        for name in self.raw:
+            record[name] = bytes(record[name])
+        for name, _ in self.nested:
+            if record[name] is not None:
+                record[name] = msgspec.structs.asdict(record[name])
+        buffer = io.BytesIO()
+        fastavro.schemaless_writer(buffer, self.schema, record)
+        return self.header + buffer.getvalue()
+
+    def read(self, data: bytes) -> Message:
+        record: Any = fastavro.schemaless_reader(io.BytesIO(data[_HEADER_BYTES:]), self.schema)
+        for name in self.raw:
+            record[name] = msgspec.Raw(record[name])
+        for name, kind in self.nested:
+            if record[name] is not None:
+                record[name] = kind(**record[name])
+        return self.kind(**record)
+
+
+@functools.cache
+def _writer(kind: type[Message]) -> _Form:
+    return _Form(kind, released_schemas(kind.__name__)[-1])
+
+
+@functools.cache
+def _readers() -> dict[bytes, _Form]:
+    forms = (_Form(kind, schema) for kind in message_types() for schema in released_schemas(kind.__name__))
+    return {form.header: form for form in forms}
+
+
+_from_json = msgspec.json.Decoder(functools.reduce(operator.or_, (k for k in message_types() if k.public))).decode
+
+
+def encode(message: Message) -> bytes:
+    return _writer(type(message)).write(message)
+
+
+def decode(data: bytes | None) -> Message:
+    """Raises `InvalidInput`, or `NotDeployed` for a schema that a later release may know."""
+    if not data:
+        raise InvalidInput("the record has no value")
+    if data[0] == _MAGIC[0]:
+        return _from_avro(data)
+    try:
+        message: Message = _from_json(data.removeprefix(_BOM))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidInput(f"not a valid JSON message: {error!s:.500}") from None
+    return message
+
+
+def _from_avro(data: bytes) -> Message:
+    form = _readers().get(data[:_HEADER_BYTES])
+    if form is None:
+        if len(data) < _HEADER_BYTES or not data.startswith(_MAGIC):
+            raise InvalidInput("the record is neither JSON nor Avro in single-object encoding")
+        raise NotDeployed(f"this release has no Avro schema with the fingerprint {data[2:_HEADER_BYTES].hex()}")
+    try:
+        return form.read(data)
+    except Exception as error:  # fastavro raises whatever its reader trips over
+        raise InvalidInput(f"not a valid Avro {form.kind.__name__}: {error!r:.500}") from None

@@ -1,0 +1,1 @@
+"""The store that holds a partition's records, and its timer index."""

@@ -1,0 +1,40 @@
+"""The timer index: keys of a store that order its records by when they fall due.
+
+It is derived from each record's `due` and `live`, so it costs the changelog nothing. An entry may be stale,
+which is harmless: the record decides, when the entry comes up, whether anything is due.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from sagastream.state.store import Rows, Store, Stored
+
+TAKEOVER = 0  # the time under which `live` records are listed
+_PREFIX = b"\x00"
+_END = 1 << 63
+
+schedule = msgspec.msgpack.Decoder(Stored).decode
+
+
+def entry(due: int, key: bytes) -> bytes:
+    return _PREFIX + due.to_bytes(8) + key
+
+
+def entries(store: Store, start: int, stop: int = _END) -> Iterator[tuple[int, bytes]]:
+    """The time and record key of each entry from `start` up to but not including `stop`."""
+    for key, _ in store.scan(entry(start, b""), entry(stop, b"")):
+        yield int.from_bytes(key[1:9]), key[9:]
+
+
+def index(records: Rows) -> Rows:
+    """The entries that restored records need."""
+    rows: Rows = {}
+    for key, value in records.items():
+        if value is not None:
+            record = schedule(value)
+            if record.due:
+                rows[entry(record.due, key)] = b""
+            if record.live:
+                rows[entry(TAKEOVER, key)] = b""
+    return rows

@@ -1,0 +1,1 @@
+"""The log: topic names, partitioning, and its Kafka, local and in-memory forms."""

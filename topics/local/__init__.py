@@ -1,0 +1,1 @@
+"""The log in a folder, for the embedded host."""
