@@ -1,5 +1,51 @@
-"""The direct tasks that a pod has in hand."""
+"""The direct tasks that a pod has in hand, from the turn that schedules them to the one that commits their outcome."""
+
+from collections.abc import Collection
+
+from sagastream.processors.workers.runner import Runner
+from sagastream.schemas.messages import Outcome, Task
+
+Delivery = tuple[str, int, int]  # incarnation, step, delivery
+
+
+def _delivery(message: Task | Outcome) -> Delivery:
+    return message.incarnation, message.step, message.delivery
 
 
 class Slots:
-    pass
+    def __init__(self, runner: Runner | None = None, queues: Collection[str] = ()) -> None:
+        self.runner = runner
+        self.queues = queues  # those that this pod serves
+        self.staged: list[Task] = []  # to run once this turn commits
+        self.kept = 0  # how many of them belong to messages that have ended well
+        self.wanted = 0  # how many were offered in this turn, taken or not
+        self.outcomes: list[Outcome] = []  # collected, and not yet committed
+        self.suspect: Delivery | None = None  # the one task here that may be what kills pods
+        self._room: dict[str, int] = {}
+        self._held: set[Delivery] | None = None
+
+    def take(self, task: Task, queue: str) -> bool:
+        if self.runner is None or queue not in self.queues:
+            return False
+        self.wanted += 1
+        room = self._room.get(task.action)
+        if room is None:
+            room = self._room[task.action] = self.runner.room(task.action)
+        if len(self.staged) >= room:
+            return False
+        self.staged.append(task)
+        if self._held is not None:
+            self._held.add(_delivery(task))
+        return True
+
+    def holds(self, delivery: Delivery | None) -> bool:
+        """Whether this pod still has the delivery, as it does when it regains a partition that it lost for a moment."""
+        if self._held is None:
+            running = self.runner.in_hand() if self.runner else ()
+            self._held = {*map(_delivery, running), *map(_delivery, self.staged), *map(_delivery, self.outcomes)}
+        return delivery in self._held
+
+    def end_turn(self) -> list[Task]:
+        tasks, self.staged, self.kept, self.wanted, self._held = self.staged, [], 0, 0, None
+        self._room.clear()
+        return tasks

@@ -17,7 +17,7 @@ from sagastream.processors.stats import Stats
 from sagastream.schemas import wire
 from sagastream.schemas.errors import Failure
 from sagastream.schemas.events import Event
-from sagastream.schemas.messages import Message, Reply, Request
+from sagastream.schemas.messages import Message, Reply, Request, Task
 from sagastream.schemas.settings import Settings
 from sagastream.schemas.tables import Table
 from sagastream.state import timers
@@ -43,7 +43,15 @@ def _unpacker(kind: type[Stored]) -> Callable[[bytes], Any]:
 
 class Tx:
     def __init__(
-        self, app: str, settings: Settings, partition: int, store: Store, slots: Slots, stats: Stats, random: Random
+        self,
+        app: str,
+        settings: Settings,
+        partition: int,
+        store: Store,
+        slots: Slots,
+        stats: Stats,
+        random: Random,
+        locate: Callable[[str], int] = lambda key: 0,
     ) -> None:
         self.app = app
         self.settings = settings
@@ -57,6 +65,7 @@ class Tx:
         self.outputs: list[Output] = []
         self.earliest: int | None = None  # the earliest timer set in this turn
         self._random = random
+        self.locate = locate  # the partition of a key
         self._event_source = ("ce_source", f"/sagastream/{app}".encode())
 
         self._touched: list[str] = []
@@ -147,7 +156,19 @@ class Tx:
         return Record(message.topic, self.partition, -1, None, wire.encode(message))
 
     def dead_letter(self, record: Record, failure: Failure) -> None:
+        self.stats.dead_letters += 1
         self.outputs.append(dead_letter(self.app, record, failure, self.now))
+
+    def dispatch(self, task: Task, queue: str, *, direct: bool) -> bool:
+        """Runs the task after the commit: in this pod if `direct` and it can, else through the queue's topic.
+
+        Returns whether this pod took it.
+        """
+        if direct and self.slots.take(task, queue):
+            return True
+        key = f"{task.key}.{task.delivery}".encode()
+        self.outputs.append((names.tasks(queue), BY_KEY, key, wire.encode(task), None))
+        return False
 
     def emit(self, event: Event, trace: str | None = None) -> None:
         """Publishes an event keyed by an id of this partition."""
@@ -177,6 +198,9 @@ class Tx:
         value = self._records[key] if key in self._records else self.store.get(key)
         return None if value is None else timers.schedule(value)
 
+    def wrote(self, key: bytes) -> bool:
+        return key in self._records
+
     def drop_timer(self, due: int, key: bytes) -> None:
         self._timers[timers.entry(due, key)] = None
 
@@ -202,6 +226,7 @@ class Tx:
             self._sent.clear()
         self._touched.clear()
         self._output_mark = len(self.outputs)
+        self.slots.kept = len(self.slots.staged)
 
     def discard(self) -> None:
         """Drops the current message's changes so far. Records that it got are stale: get them again."""
@@ -211,6 +236,7 @@ class Tx:
         for part in (self._touched, self._staged, self._staged_timers, self._staged_rows, self._sent):
             part.clear()
         del self.outputs[self._output_mark :]
+        del self.slots.staged[self.slots.kept :]
 
     def end_turn(self, cache_bytes: int) -> tuple[list[Output], Changes]:
         """Hands over what the turn must commit."""

@@ -21,9 +21,9 @@ def entry(due: int, key: bytes) -> bytes:
     return _PREFIX + due.to_bytes(8) + key
 
 
-def entries(store: Store, start: int, stop: int = _END) -> Iterator[tuple[int, bytes]]:
-    """The time and record key of each entry from `start` up to but not including `stop`."""
-    for key, _ in store.scan(entry(start, b""), entry(stop, b"")):
+def entries(store: Store, start: int, stop: int = _END, first: bytes = b"") -> Iterator[tuple[int, bytes]]:
+    """The time and record key of each entry from `start` (and the key `first`) up to but not including `stop`."""
+    for key, _ in store.scan(entry(start, first), entry(stop, b"")):
         yield int.from_bytes(key[1:9]), key[9:]
 
 

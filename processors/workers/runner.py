@@ -1,6 +1,6 @@
 """What pods and workers need of whatever runs their actions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from sagastream.schemas.messages import Outcome, Task
@@ -16,6 +16,9 @@ class Runner(Protocol):
 
     def collect(self) -> list[Outcome]:
         """The outcomes since the last call, including those of attempts that have now timed out."""
+
+    def in_hand(self) -> Iterable[Task]:
+        """The tasks for which `collect` has given nothing yet."""
 
     def busy(self) -> bool:
         """Whether an outcome is waiting or expected."""

@@ -1,0 +1,176 @@
+"""One owned partition: it routes each message to its machine, turns bad ones down, and fires timers."""
+
+import logging
+import re
+from collections.abc import Callable
+from itertools import islice
+
+import msgspec
+
+from sagastream.processors.catalog import Catalog
+from sagastream.processors.entities.machine import Entities
+from sagastream.processors.holding import Holding
+from sagastream.processors.machine import Machine
+from sagastream.processors.projections.machine import Rows
+from sagastream.processors.runs.machine import Runs
+from sagastream.processors.tx import Tx
+from sagastream.schemas import wire
+from sagastream.schemas.errors import Failure, Halted, InvalidInput, NotDeployed, Refusal, RunNotFound
+from sagastream.schemas.messages import Describe, Intent, Message, Request, Start, Sweep
+from sagastream.state import timers
+from sagastream.topics import names
+from sagastream.topics.log import Record
+
+logger = logging.getLogger("sagastream.pod")
+
+NEVER = 1 << 62
+_TIMERS_A_TURN = 2_000
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Partition:
+    def __init__(self, catalog: Catalog, tx: Tx, partitions: int, live_bytes: int) -> None:
+        self.tx = tx
+        self.next_due = 1  # no timer is earlier; the first look finds the real one
+        self.touched = False  # in this turn
+        self._catalog = catalog
+        self._partitions = partitions
+        self._holding = Holding(tx)
+        self.runs = Runs(catalog, tx, self._holding, live_bytes)
+        self._machines: list[Machine] = [self.runs, Entities(catalog.entities, tx), Rows(catalog.entities.tables, tx)]
+        self._routes = {kind: machine for machine in self._machines for kind in machine.messages}
+        owners: list[Machine | Holding] = [*self._machines, self._holding]
+        self._owners = {ord(prefix): owner for owner in owners for prefix in owner.prefixes}
+        self._gained_at = tx.now
+        self._unrecovered: bytes | None = b""  # the first `live` record not yet recovered
+
+    def receive(self, item: Record | Message) -> None:
+        """Applies a record or a direct outcome, and then whatever that sent to this partition."""
+        self.touched = True
+        self._take(item)
+        local = self.tx.local
+        while local:
+            self._take(local.popleft())
+
+    def _take(self, item: Record | Message, *, swept: bool = False) -> None:
+        tx = self.tx
+        message = key = None
+        try:
+            if isinstance(item, Record):
+                tx.source = item
+                message = wire.decode(item.value)
+                if item.headers:
+                    _follow_trace(item, message)
+            else:
+                tx.source, message = None, item
+            machine = self._routes.get(type(message))
+            if machine is None:
+                self._answer(message)
+            else:
+                key = machine.key(message)
+                home = tx.locate(key)
+                if home == tx.partition:
+                    machine.handle(key, message)
+                elif tx.source is None:
+                    tx.outputs.append((message.topic, home, key.encode(), wire.encode(message), None))
+                else:
+                    tx.outputs.append((tx.source.topic, home, key.encode(), tx.source.value, tx.source.headers))
+            tx.keep()
+        except (Halted, MemoryError):
+            raise
+        except Exception as error:
+            tx.discard()
+            self._turn_down(key, message, error, swept)
+            tx.keep()
+
+    def _answer(self, message: Message) -> None:
+        """The messages that belong to no key."""
+        if isinstance(message, Describe):
+            self.tx.reply(message, self._catalog.tables)
+        elif not isinstance(message, Sweep):
+            raise InvalidInput(f"a {type(message).__name__} isn't input for a processor")
+        elif message.hops > 1:
+            self._sweep(message.request, min(message.hops, self._partitions) - 1)
+        else:
+            assert self.tx.source is not None
+            self._take(msgspec.structs.replace(self.tx.source, value=message.request), swept=True)
+
+    def _sweep(self, request: bytes, hops: int) -> None:
+        following = (self.tx.partition + 1) % self._partitions
+        self.tx.outputs.append((names.INTENTS, following, None, wire.encode(Sweep(request, hops)), None))
+
+    def _turn_down(self, key: str | None, message: Message | None, error: Exception, swept: bool) -> None:
+        tx = self.tx
+        waiting = isinstance(message, Request) and message.caller is not None
+        if waiting and isinstance(error, RunNotFound) and not swept:
+            self._sweep(tx.original(message).value or b"", self._partitions)
+        elif not waiting and isinstance(error, RunNotFound | NotDeployed):
+            self._holding.hold(key or "", tx.original(message), error)
+        else:
+            if not isinstance(error, Refusal):
+                logger.error("a message failed on partition %d, and was set aside", tx.partition, exc_info=error)
+            tx.refuse(message, Failure.of(error))
+
+    @property
+    def wake_at(self) -> int:
+        return 0 if self._unrecovered is not None else self.next_due
+
+    def fire_timers(self, horizon: int) -> None:
+        """Fires what fell due by `horizon`, before which all input has been applied."""
+        if self._unrecovered is not None and horizon >= self._gained_at:
+            self._recover(self._unrecovered)
+        if self.next_due > horizon:
+            return
+        tx = self.tx
+        start, self.next_due = self.next_due, NEVER
+        for count, (due, key) in enumerate(timers.entries(tx.store, start)):
+            if due > horizon or count == _TIMERS_A_TURN:
+                self.next_due = min(self.next_due, due)
+                break
+            if (record := tx.schedule_of(key)) is None or record.due != due:
+                self.touched = True
+                tx.drop_timer(due, key)
+                continue
+            tx.stats.timer_lateness = (tx.now - due) / 1000
+            woken = self._run(self._owners[key[0]].wake, key)
+            if woken and tx.wrote(key) and (record := tx.schedule_of(key)) is not None and record.due == due:
+                self.next_due = min(self.next_due, due)  # it asked for the same time again
+
+    def _recover(self, first: bytes) -> None:
+        listed = timers.entries(self.tx.store, timers.TAKEOVER, timers.TAKEOVER + 1, first)
+        keys = [key for _, key in islice(listed, _TIMERS_A_TURN + 1)]
+        self._unrecovered = keys.pop() if len(keys) > _TIMERS_A_TURN else None
+        for key in keys:
+            if (record := self.tx.schedule_of(key)) is not None and record.live:
+                self._run(self._owners[key[0]].recover, key)
+            else:
+                self.touched = True
+                self.tx.drop_timer(timers.TAKEOVER, key)
+
+    def _run(self, method: Callable[[str], None], key: bytes) -> bool:
+        tx = self.tx
+        self.touched = True
+        tx.source = None
+        try:
+            method(key.decode())
+            tx.keep()
+        except (Halted, MemoryError):
+            raise
+        except Exception:
+            tx.discard()
+            logger.exception("the timer of %r failed, and fires again when its partition next gets an owner", key)
+            return False
+        if tx.local:
+            self.receive(tx.local.popleft())
+        return True
+
+    def close(self) -> None:
+        for machine in self._machines:
+            machine.close()
+
+
+def _follow_trace(record: Record, message: Message) -> None:
+    if isinstance(message, Start | Intent) and message.trace is None:
+        for name, value in record.headers or ():
+            if name == "traceparent" and value and _TRACEPARENT.fullmatch(value):
+                message.trace = value.decode()

@@ -1,0 +1,17 @@
+"""The process's one event loop for async actions, listeners and lifespans, so that they can share connections."""
+
+import asyncio
+import os
+import threading
+
+_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a fork doesn't copy the thread
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    with _lock:
+        loop = _loops.get(os.getpid())
+        if loop is None:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="sagastream-actions", daemon=True).start()
+        return loop

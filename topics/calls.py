@@ -1,0 +1,109 @@
+"""Requests to pods and their replies, for clients and workers alike."""
+
+import itertools
+import logging
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from sagastream.schemas import wire
+from sagastream.schemas.errors import Failure, Refusal, SagastreamError, refusal
+from sagastream.schemas.messages import Reply, Request, Start
+from sagastream.topics import names
+from sagastream.topics.log import BY_KEY, Log, Output
+
+logger = logging.getLogger("sagastream.calls")
+
+_failure = msgspec.json.Decoder(Failure).decode
+
+
+class Answer:
+    """Where a reply will land. Drop it, and the reply is ignored."""
+
+    __slots__ = ("__weakref__", "ending", "notify", "reply")
+
+    def __init__(self) -> None:
+        self.reply: Reply | None = None
+        self.notify: Callable[[], Any] | None = None  # called on the reading thread; set it, then check `reply`
+        self.ending: Answer | None = None  # the second reply to a start
+
+    def value(self) -> bytes:
+        """The reply's JSON. Raises its refusal."""
+        assert self.reply is not None
+        if self.reply.refused:
+            raise refusal(_failure(self.reply.value))
+        return bytes(self.reply.value)
+
+
+class Calls:
+    """One caller on `replies`. Safe to share between threads."""
+
+    def __init__(self, log: Log, *, threaded: bool = True) -> None:
+        """Without `threaded`, replies land only when `receive` is called."""
+        self._log = log
+        self._caller = uuid.uuid4().hex[:16]
+        self._numbers = itertools.count(0, 2)
+        self._answers: weakref.WeakValueDictionary[int, Answer] = weakref.WeakValueDictionary()
+        self._arrived = threading.Condition()
+        self._closed = threading.Event()
+        self._reader = log.follow(names.REPLIES, self._caller.encode())
+        self._thread = threading.Thread(target=self._listen, name="sagastream-replies", daemon=True)
+        if threaded:
+            self._thread.start()
+
+    def send(self, requests: Iterable[tuple[str, Request]]) -> list[Answer]:
+        """Appends each request under its key, and returns once they are durable."""
+        answers = []
+        outputs: list[Output] = []
+        for key, request in requests:
+            answer = Answer()
+            request.caller, request.call = self._caller, next(self._numbers)
+            self._answers[request.call] = answer
+            if type(request) is Start:
+                self._answers[request.call + 1] = answer.ending = Answer()
+            outputs.append((request.topic, BY_KEY, key.encode(), wire.encode(request), None))
+            answers.append(answer)
+        self._log.append(outputs)
+        return answers
+
+    def wait(self, answer: Answer, timeout: float) -> bool:
+        if answer.reply is not None:
+            return True
+        with self._arrived:
+            return self._arrived.wait_for(lambda: answer.reply is not None, timeout)
+
+    def receive(self, timeout: float) -> bool:
+        """Hands replies to their answers, and says whether there were any."""
+        records = self._reader.read(timeout, 10_000)
+        for record in records:
+            try:
+                reply = wire.decode(record.value)
+            except Refusal as error:
+                logger.warning("skipped a reply that can't be read: %s", error)
+                continue
+            if type(reply) is Reply and (answer := self._answers.pop(reply.call, None)) is not None:
+                answer.reply = reply
+                if answer.notify is not None:
+                    answer.notify()
+        if records:
+            with self._arrived:
+                self._arrived.notify_all()
+        return bool(records)
+
+    def _listen(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self.receive(0.1)
+            except SagastreamError as error:
+                logger.warning("can't read replies: %s", error)
+                self._closed.wait(1)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._reader.close()
