@@ -57,6 +57,7 @@ class Calls:
 
     def send(self, requests: Iterable[tuple[str, Request]]) -> list[Answer]:
         """Appends each request under its key, and returns once they are durable."""
+        self._log.require_pod()
         answers = []
         outputs: list[Output] = []
         for key, request in requests:

@@ -162,6 +162,9 @@ class Log(Protocol):
     def stores(self) -> Iterator[Store]:
         """Each partition's committed state in turn, for reading, without disturbing its owner."""
 
+    def require_pod(self) -> None:
+        """Raises `Unavailable` if the host can tell that no pod is there to answer a request."""
+
     def close(self) -> None: ...
 
 

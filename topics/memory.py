@@ -48,6 +48,9 @@ class MemoryLog:
     def stores(self) -> Iterator[Store]:
         return iter(self.state)
 
+    def require_pod(self) -> None:
+        pass
+
     def close(self) -> None:
         pass
 
@@ -99,6 +102,7 @@ class MemoryMember:
             (topic, partition): committed.get((f"{topic} read", partition), position)
             for (topic, partition), position in cursor.positions().items()
         }
+        self._inherited = self._gained  # a clean close doesn't vouch for the member before
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
         gained, self._gained = self._gained, {}
@@ -107,7 +111,8 @@ class MemoryMember:
         return Share((), gained, records)
 
     def _mark_read(self, offsets: Offsets) -> None:
-        self._committed.update({(f"{topic} read", partition): at for (topic, partition), at in offsets.items()})
+        for (topic, partition), at in offsets.items():
+            self._committed[f"{topic} read", partition] = max(at, self._inherited[topic, partition])
 
     def wake(self) -> None:
         self._cursor.wake()
