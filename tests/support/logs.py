@@ -1,7 +1,11 @@
 """Driving the log interface from tests."""
 
+import contextlib
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+from sagastream.schemas.errors import Unavailable
 from sagastream.schemas.settings import Settings
 from sagastream.topics.local.log import open_local
 from sagastream.topics.log import BY_KEY, Layout, read_until
@@ -74,3 +78,55 @@ def share(member, count, limit=1_000):
 
 def past(record):
     return {(record.topic, record.partition): record.offset + 1}
+
+
+@contextlib.contextmanager
+def running(role):
+    """Runs a worker or listeners in a thread, and stops it on the way out. Its error is raised here."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(role.run, stop)
+        try:
+            yield stop
+        finally:
+            stop.set()
+            future.result(PATIENCE)
+
+
+class Flaky:
+    """A log whose appends fail while `down` is set, and whose members can be made to lose and regain their places."""
+
+    def __init__(self, log):
+        self._log = log
+        self.down = False
+        self.refused = 0
+        self.rebalance = False
+
+    def __getattr__(self, name):
+        return getattr(self._log, name)
+
+    def append(self, outputs):
+        if self.down:
+            self.refused += 1
+            raise Unavailable("the broker is down")
+        self._log.append(outputs)
+
+    def join(self, group, topics):
+        return _Rebalanced(self, lambda: self._log.join(group, topics), self._log.ends(topics))
+
+
+class _Rebalanced:
+    def __init__(self, log, join, places):
+        self._log, self._join, self._places, self._member = log, join, list(places), join()
+
+    def __getattr__(self, name):
+        return getattr(self._member, name)
+
+    def poll(self, timeout, limit, *, alert=False):
+        if not self._log.rebalance:
+            return self._member.poll(timeout, limit, alert=alert)
+        self._member.close({}, clean=False)
+        self._member = self._join()
+        taken = self._member.poll(timeout, limit)
+        self._log.rebalance = False
+        return taken._replace(lost=self._places)

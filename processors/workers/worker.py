@@ -1,0 +1,204 @@
+"""A worker: runs the tasks of its queues' topics, and appends their outcomes.
+
+All workers are one group, whatever their queues: a topic's partitions go only to the members that subscribe to it.
+A task waits for room, is claimed from its run if need be, runs, and is finished once its outcome is acknowledged.
+"""
+
+import logging
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection
+from contextlib import closing
+
+import msgspec
+
+from sagastream.processors.catalog import Catalog
+from sagastream.processors.inbox import Inbox, Ticket
+from sagastream.processors.workers.claims import Claims, Job
+from sagastream.processors.workers.executor import Executor
+from sagastream.schemas import wire
+from sagastream.schemas.durations import wall_clock
+from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal
+from sagastream.schemas.messages import FRESH_MILLIS, Grant, Task
+from sagastream.schemas.settings import Settings
+from sagastream.topics import names
+from sagastream.topics.dead_letters import dead_letter
+from sagastream.topics.log import BY_KEY, Log
+
+logger = logging.getLogger("sagastream.worker")
+
+GROUP = "workers"
+_IDLE_SECONDS = 1.0
+_BUSY_SECONDS = 0.05  # between looks at running actions' timeouts
+_PACE_SECONDS = 0.5
+_CLAIM_DRAIN_SECONDS = 1.0  # the pods may be stopping too, and then no answer will come
+
+_grant = msgspec.json.Decoder(Grant).decode
+
+
+class Worker:
+    def __init__(self, log: Log, catalog: Catalog, settings: Settings, queues: Collection[str]) -> None:
+        self._catalog = catalog
+        self._settings = settings
+        self._plain_actions = {name for name, action in catalog.actions.items() if not action.is_async}
+        self._inbox = Inbox(log, GROUP, [names.tasks(queue) for queue in queues], settings.cache_bytes)
+        self._executor = Executor(catalog, settings, wall_clock, self._inbox.wake)
+        self._claims = Claims(log, self._inbox.wake)
+        self._waiting: defaultdict[str, deque[Job]] = defaultdict(deque)  # by action, so that none blocks another
+        self._suspects: deque[Job] = deque()  # waiting to run alone
+        self._alone: Job | None = None
+        self._running: dict[tuple[str, str, int, int], Job] = {}
+        self._held: deque[tuple[int, Ticket, NotDeployed]] = deque()  # with when to give up on a deploy
+        self._plain = 0  # plain jobs that are claimed or running
+        self._pace = 0  # plain jobs that finished lately: as many more can wait for a thread and still start promptly
+        self._pace_until = 0.0
+
+    def idle(self) -> bool:
+        """Whether all that was appended to its partitions is finished and reported. Any thread may ask."""
+        return self._inbox.idle()
+
+    def run(self, stop: threading.Event) -> None:
+        with self._inbox.open(stop), closing(self._claims), closing(self._executor):
+            while not stop.is_set():
+                self._turn(draining=False)
+            self._drain()
+
+    def _drain(self) -> None:
+        began = time.monotonic()
+        while self._running or self._inbox.unsent or (self._claims and time.monotonic() - began < _CLAIM_DRAIN_SECONDS):
+            if time.monotonic() - began >= self._settings.drain_timeout / 1000:
+                logger.warning("stopping with tasks unfinished; they will be delivered again")
+                return
+            self._turn(draining=True)
+        self._collect()  # late outcomes
+        self._inbox.flush()
+
+    def _turn(self, *, draining: bool) -> None:
+        busy = bool(self._running or self._claims or self._waiting or self._suspects)
+        tickets = self._inbox.poll(_BUSY_SECONDS if busy else _IDLE_SECONDS, busy=busy, take=not draining)
+        now = wall_clock()
+        for ticket in tickets:
+            self._admit(ticket, now)
+        self._expire(now)
+        self._collect()
+        self._take_grants(now)
+        if not draining and not self._inbox.stalled:
+            self._start(now)
+            self._collect()  # quick actions are done already, and can share the append
+        self._inbox.flush()
+        self._claims.flush()
+
+    def _admit(self, ticket: Ticket, now: int) -> None:
+        try:
+            task = wire.decode(ticket.record.value)
+            if type(task) is not Task:
+                raise InvalidInput(f"a task topic takes only tasks, not {type(task).__name__} messages")
+        except NotDeployed as error:
+            logger.warning("holding a task for a later release: %s", error)
+            self._held.append((now + self._settings.hold, ticket, error))
+        except Refusal as error:
+            self._refuse(ticket, error, now)
+        else:
+            job = Job(ticket, task, task.action in self._plain_actions, ticket.redelivery, ticket.redelivery)
+            self._waiting[task.action].append(job)
+
+    def _expire(self, now: int) -> None:
+        while self._held and (self._held[0][0] <= now or self._held[0][1].void):
+            _, ticket, error = self._held.popleft()
+            if not ticket.void:
+                self._refuse(ticket, error, now)
+
+    def _refuse(self, ticket: Ticket, error: Refusal, now: int) -> None:
+        logger.warning("dead-lettered a record of %s: %s", ticket.record.topic, error)
+        self._inbox.send(dead_letter(self._catalog.name, ticket.record, Failure.of(error), now), ticket)
+
+    def _start(self, now: int) -> None:
+        while self._suspects and self._alone is None and self._room(self._suspects[0]) > 0:
+            self._alone = self._suspects.popleft()
+            self._claim(self._alone)
+        for action, jobs in list(self._waiting.items()):
+            room = self._room(jobs[0])
+            if room <= 0:
+                continue
+            fresh = []
+            while jobs and room:
+                job = jobs.popleft()
+                if job.ticket.void:
+                    continue
+                room -= 1
+                if job.doubtful or now - job.task.sent > FRESH_MILLIS:
+                    self._claim(job)
+                else:
+                    job.ticket.start()
+                    self._plain += job.plain
+                    fresh.append(job)
+            self._submit(fresh)
+            del self._waiting[action]
+            if jobs:
+                self._waiting[action] = jobs  # at the back, so that the next room goes to another action
+
+    def _room(self, job: Job) -> int:
+        room = self._executor.room(job.task.action) - len(self._claims)
+        if not job.plain:
+            return room
+        if time.monotonic() > self._pace_until:
+            self._pace, self._pace_until = 0, time.monotonic() + _PACE_SECONDS
+        return min(room, self._settings.threads + self._pace - self._plain)
+
+    def _claim(self, job: Job) -> None:
+        job.ticket.start()  # a grant is ours to carry out, even if the partition is lost meanwhile
+        self._plain += job.plain
+        self._claims.ask(job)
+
+    def _take_grants(self, now: int) -> None:
+        granted = []
+        for job, answer in self._claims.answers():
+            try:
+                grant = _grant(answer.value())
+            except Refusal as error:
+                self._release(job)
+                self._refuse(job.ticket, error, now)
+                continue
+            if grant.verdict == "run":
+                job.task.delivery, job.task.sent, job.redelivery = grant.delivery, now, False
+                granted.append(job)
+                continue
+            self._release(job)
+            if grant.verdict == "alone":
+                job.alone = True
+                self._suspects.append(job)
+            else:
+                self._inbox.finish(job.ticket)
+        self._submit(granted)
+
+    def _submit(self, jobs: list[Job]) -> None:
+        tasks = []
+        for job in jobs:
+            task = job.task
+            if self._running.setdefault((task.run_id, task.incarnation, task.step, task.delivery), job) is job:
+                tasks.append(task)
+            else:  # a copy of one that is running, whose own record stays unfinished
+                self._release(job)
+                self._inbox.finish(job.ticket)
+        if tasks:
+            self._executor.submit(tasks)
+
+    def _release(self, job: Job) -> None:
+        self._plain -= job.plain
+        if job is self._alone:
+            self._alone = None
+
+    def _collect(self) -> None:
+        for outcome in self._executor.collect():
+            # An outcome that follows a timeout has no job any more. Its run still needs it, to undo a late success.
+            job = self._running.pop((outcome.run_id, outcome.incarnation, outcome.step, outcome.delivery), None)
+            if job is not None:
+                self._release(job)
+                if outcome.status == "stale":
+                    job.doubtful = True
+                    (self._suspects if job.alone else self._waiting[job.task.action]).appendleft(job)
+                    continue
+                self._pace += job.plain
+            output = names.OUTCOMES, BY_KEY, outcome.run_id.encode(), wire.encode(outcome), None
+            self._inbox.send(output, None if job is None else job.ticket)
