@@ -1,4 +1,8 @@
-"""Asking runs whether their old or redelivered tasks should still run."""
+"""Asking runs whether their old or redelivered tasks should still run.
+
+A run counts each claim of a redelivery as a death, so a claim that is merely slow must not be sent again. An overdue
+one is followed by a harmless probe along the same path. Only if the probe's answer comes first was the claim lost.
+"""
 
 import functools
 import logging
@@ -16,8 +20,8 @@ from sagastream.topics.log import Log
 
 logger = logging.getLogger("sagastream.worker")
 
-RESEND_SECONDS = 5.0
-_LONGEST_RESEND_SECONDS = 60.0
+PROBE_SECONDS = 5.0
+_LONGEST_PROBE_SECONDS = 60.0
 
 
 class Job(Struct, eq=False):
@@ -31,15 +35,22 @@ class Job(Struct, eq=False):
     alone: bool = False  # it may be what kills workers
 
 
+class _Pending(Struct, eq=False):
+    job: Job
+    patience: float  # seconds until the next probe
+    probe_at: float = 0.0
+    answer: Answer | None = None  # None while the claim is to be sent
+    probe: Answer | None = None
+
+
 class Claims:
     def __init__(self, log: Log, wake: Callable[[], None]) -> None:
         self._log = log
         self._wake = wake
         self._calls: Calls | None = None  # most workers never need one
-        self._open: dict[Job, list[Answer]] = {}  # an answer for each time that it was sent
-        self._unsent: list[Job] = []
-        self._answered: deque[Job] = deque()
-        self._sent_at: dict[Job, float] = {}
+        self._open: set[_Pending] = set()
+        self._unsent: list[_Pending] = []
+        self._answered: deque[_Pending] = deque()
         self._check_at = 0.0
         self._retry_at = 0.0
 
@@ -47,56 +58,63 @@ class Claims:
         return len(self._open)
 
     def ask(self, job: Job) -> None:
-        self._open[job] = []
-        self._unsent.append(job)
+        pending = _Pending(job, PROBE_SECONDS)
+        self._open.add(pending)
+        self._unsent.append(pending)
 
     def flush(self) -> None:
-        """Sends new claims, and again those that have long gone unanswered."""
+        """Sends the claims that are new or lost, and a probe after each that is overdue."""
         now = time.monotonic()
-        if self._sent_at and now >= self._check_at:
-            self._check_at = now + RESEND_SECONDS / 5
-            for job, sent_at in list(self._sent_at.items()):
-                if now - sent_at >= min(RESEND_SECONDS * len(self._open[job]), _LONGEST_RESEND_SECONDS):
-                    del self._sent_at[job]
-                    self._unsent.append(job)
-        if not self._unsent or now < self._retry_at:
+        if not self._open or now < self._retry_at:
             return
-        jobs = [job for job in dict.fromkeys(self._unsent) if job in self._open]
+        due = self._unsent
+        if now >= self._check_at:
+            self._check_at = now + PROBE_SECONDS / 5
+            due = due + [pending for pending in self._open if pending.answer and pending.probe_at <= now]
+        if not due:
+            return
         try:
             self._calls = self._calls or Calls(self._log)
-            answers = self._calls.send([(job.task.run_id, _claim(job)) for job in jobs])
+            answers = self._calls.send([(pending.job.task.run_id, _request(pending)) for pending in due])
         except Unavailable as error:
             logger.warning("can't claim tasks, and will try again: %s", error)
             self._retry_at = time.monotonic() + RETRY_SECONDS
             return
         self._unsent = []
-        for job, answer in zip(jobs, answers, strict=True):
-            self._open[job].append(answer)
-            self._sent_at[job] = now
-            answer.notify = functools.partial(self._notify, job)
+        for pending, answer in zip(due, answers, strict=True):
+            if pending.answer is None:
+                pending.answer = answer
+            else:
+                pending.probe, pending.patience = answer, min(2 * pending.patience, _LONGEST_PROBE_SECONDS)
+            pending.probe_at = now + pending.patience
+            answer.notify = functools.partial(self._notify, pending)
             if answer.reply is not None:
-                self._notify(job)
+                self._notify(pending)
 
-    def _notify(self, job: Job) -> None:
-        self._answered.append(job)
+    def _notify(self, pending: _Pending) -> None:
+        self._answered.append(pending)
         if len(self._answered) == 1:
             self._wake()
 
     def answers(self) -> Iterator[tuple[Job, Answer]]:
         while self._answered:
-            job = self._answered.popleft()
-            for answer in self._open.get(job, ()):
-                if answer.reply is not None:
-                    del self._open[job]
-                    self._sent_at.pop(job, None)
-                    yield job, answer
-                    break
+            pending = self._answered.popleft()
+            overtaken = pending.probe is not None and pending.probe.reply is not None  # read before the claim's reply
+            answer = pending.answer
+            if answer is not None and answer.reply is not None:
+                pending.answer = pending.probe = None
+                self._open.remove(pending)
+                yield pending.job, answer
+            elif overtaken:
+                pending.answer = pending.probe = None
+                self._unsent.append(pending)
 
     def close(self) -> None:
         if self._calls is not None:
             self._calls.close()
 
 
-def _claim(job: Job) -> Claim:
-    task = job.task
-    return Claim(task.run_id, task.incarnation, task.step, task.delivery, job.redelivery, job.alone)
+def _request(pending: _Pending) -> Claim:
+    job, task = pending.job, pending.job.task
+    incarnation = task.incarnation if pending.answer is None else ""  # a probe is a claim that fits no run
+    return Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.alone)

@@ -167,13 +167,23 @@ def test_a_fresh_task_that_a_dead_worker_had_is_claimed_as_a_redelivery(shop):
     assert shop.started == []
 
 
-def test_an_unanswered_claim_is_sent_again_and_its_task_runs_once(shop, monkeypatch):
-    monkeypatch.setattr(claims, "RESEND_SECONDS", 0.05)
+def test_a_claim_is_sent_again_when_it_is_lost_but_not_while_it_is_slow(shop, monkeypatch):
+    def real():
+        return [claim for claim in shop.sent(Claim) if claim.incarnation]
+
+    def answer_the_latest_probe():
+        if not (claim := shop.sent(Claim)[-1]).incarnation:
+            shop.answer(claim, "drop")
+        return real()[1:]
+
+    monkeypatch.setattr(claims, "PROBE_SECONDS", 0.02)
     worker = shop.worker()
     with running(worker):
         shop.add("quick", "a", age=OLD)
-        for claim in shop.sent(Claim, 2):
-            shop.answer(claim, "run", 1)
+        shop.sent(Claim, 3)
+        assert len(real()) == 1
+        [again] = until(answer_the_latest_probe)
+        shop.answer(again, "run", 1)
         until(worker.idle)
     assert shop.started == ["a"]
 
