@@ -62,6 +62,7 @@ class Settings(BaseSettings):
     max_child_depth: PositiveInt = _setting(100, "Levels of children.")
     max_outputs: PositiveInt = _setting(10_000, "Events, rows and messages from one intent.")
     max_descendants: PositiveInt = _setting(10_000, "Intents descended from one.")
+    max_rule_work: PositiveInt = _setting(2_000_000, "List items that one intent visits. 32 bytes copied count as one.")
     max_held_bytes: PositiveInt = _setting(256 << 20, "Held messages of a partition.")
     max_deliveries: PositiveInt = _setting(5, "Deliveries of a step that may die with their pod or worker.")
 
