@@ -3,6 +3,7 @@ import shutil
 import uuid
 
 import pytest
+from support.postgres import postgres  # noqa: F401
 
 from scripts.kafka import Cluster
 

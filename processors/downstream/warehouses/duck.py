@@ -1,0 +1,140 @@
+"""DuckDB. A process that writes a file locks out all others, so the file is open only during a session."""
+
+import decimal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Unfit, Warehouse
+from sagastream.schemas.errors import SagastreamError, Unavailable, UsageError
+from sagastream.schemas.tables import ColumnType
+
+_DIGITS, _SCALE = 38, 18
+_SMALLEST = Decimal(1).scaleb(-_SCALE)
+_EXACT = decimal.Context(prec=_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
+_TYPES: dict[ColumnType, str] = {
+    "TEXT": "TEXT",
+    "INT": "INTEGER",
+    "BIGINT": "BIGINT",
+    "DOUBLE": "DOUBLE",
+    "DECIMAL": f"DECIMAL({_DIGITS}, {_SCALE})",
+    "BOOLEAN": "BOOLEAN",
+    "TIMESTAMP": "TIMESTAMPTZ",
+    "JSON": "JSON",
+}
+_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+# DuckDB has no classes of its own for these: another process holds the file, or another connection in this one does.
+_BUSY = ("Could not set lock", "different configuration", "Unique file handle conflict")
+_RETRY_SECONDS = 0.01
+_CREATION_SECONDS = 1
+
+# The operating system's lock on a file doesn't tell the threads of one process apart.
+_turns: dict[Path, threading.RLock] = {}
+
+
+class Unreadable(UsageError):
+    """The file can't be opened as a DuckDB database, and waiting won't help."""
+
+
+class DuckDB(Warehouse):
+    types = _TYPES
+    holds_nul = True
+    begin = "BEGIN"
+    exists = "FROM duckdb_tables() WHERE lower(table_name) = lower($1) AND schema_name = current_schema()"
+    contains = "json_contains({column}, {value})"
+    ilike = "ILIKE"
+
+    def __init__(self, path: Path | None) -> None:
+        """In memory if `path` is None."""
+        self._path = path and path.resolve()
+        self.name = f"DuckDB at {self._path or 'memory'}"
+        self._turn = _turns.setdefault(self._path, threading.RLock()) if self._path else threading.RLock()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+
+    @contextmanager
+    def session(self, *, write: bool) -> Iterator[None]:
+        with self._turn:
+            if self._connection:
+                yield
+            elif self._path is None:
+                self._connection = duckdb.connect(config={"threads": 1})
+                yield
+            else:
+                self._connection = self._open(self._path, write)
+                try:
+                    yield
+                finally:
+                    self.close()
+
+    def _open(self, path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+        if not write and not path.exists():
+            raise Unavailable(f"{self.name} doesn't exist yet. `sagastream sink` or `sagastream serve` creates it.")
+        began, read_only = time.monotonic(), not write
+        while True:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                return duckdb.connect(path, read_only=read_only)
+            except (duckdb.Error, OSError) as error:
+                waited = time.monotonic() - began
+                if any(sign in str(error) for sign in _BUSY):
+                    if waited > PATIENCE:
+                        raise Unavailable(f"{self.name} is held open. Close the other connection: {error}") from None
+                    # If the user's own code has it open for writing in this process, a reader can only join that.
+                    read_only = not write and not (read_only and isinstance(error, duckdb.ConnectionException))
+                elif waited > _CREATION_SECONDS:  # until then, another process may be writing its header
+                    if not (write and path.is_file() and path.stat().st_size == 0):
+                        raise Unreadable(f"{self.name} can't be opened: {error}") from None
+                    path.unlink(missing_ok=True)  # DuckDB refuses to start from an empty file
+            time.sleep(_RETRY_SECONDS)
+
+    def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        assert self._connection
+        try:
+            return self._connection.execute(sql, values).fetchall()
+        except duckdb.Error as error:
+            raise self._translated(error) from None
+
+    def _translated(self, error: duckdb.Error) -> SagastreamError:
+        text = f"{self.name}: {str(error).splitlines()[0]}"
+        if isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException):
+            return Unfit(text)
+        # A table that was dropped is a passing trouble, since the sink creates it again.
+        passing = duckdb.OperationalError | duckdb.FatalException | duckdb.CatalogException
+        return Unavailable(text) if isinstance(error, passing) else UsageError(text)
+
+    @contextmanager
+    def staged(self, rows: bytes, columns: Mapping[str, ColumnType]) -> Iterator[tuple[str, object]]:
+        # The file reader is eight times as fast as parsing a bound text.
+        types = ", ".join(f"{name}: '{self.types[kind]}'" for name, kind in columns.items())
+        try:
+            with tempfile.NamedTemporaryFile(prefix="sagastream-", suffix=".json") as file:
+                file.write(rows)
+                file.flush()
+                options = f"format = 'array', records = true, hive_partitioning = false, columns = {{{types}}}"
+                yield f"read_json($1, {options}) AS staged", file.name
+        except OSError as error:
+            raise Unavailable(f"rows for {self.name} can't be put in a temporary file: {error}") from None
+
+    def check(self, number: Decimal) -> None:
+        try:
+            if _EXACT.quantize(number, _SMALLEST).is_finite():
+                return
+        except decimal.DecimalException:
+            pass
+        raise Unfit(f"DuckDB keeps {_DIGITS - _SCALE} digits before the point and {_SCALE} after: got {number!s:.80}")
+
+    def stored(self, identifier: str) -> str:
+        return identifier.translate(_ASCII_LOWER)
+
+    def close(self) -> None:
+        with self._turn:
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.close()

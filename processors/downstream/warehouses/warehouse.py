@@ -1,0 +1,75 @@
+"""What sinks and queries need of a warehouse. All SQL that DuckDB and PostgreSQL share is written outside it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from decimal import Decimal
+from typing import Any
+
+from sagastream.schemas.errors import InvalidInput, SagastreamError
+from sagastream.schemas.tables import ColumnType
+
+PATIENCE = 60  # seconds to wait for whoever else holds the warehouse
+
+
+class Unfit(InvalidInput):
+    """The warehouse can't hold a value. Other values in the same statement may be fine."""
+
+
+class Warehouse(ABC):
+    """Safe to share between threads: a session is one thread's at a time."""
+
+    name: str  # for messages, so without secrets
+    types: Mapping[ColumnType, str]
+    collation = ""  # makes text columns sort by code point
+    holds_nul: bool
+    begin: str  # starts a transaction that no other sink's overlaps
+    exists: str  # gives a row if there is a table named $1
+    contains: str  # whether the JSON {column} contains the JSON {value}
+    ilike: str
+
+    @abstractmethod
+    def session(self, *, write: bool) -> AbstractContextManager[None]:
+        """Holds a connection for `run`. Sessions nest, and the outermost decides `write`."""
+
+    @abstractmethod
+    def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
+        """Runs a statement with `$1`, `$2`... bound. Raises `Unfit`, `Unavailable` or `UsageError`."""
+
+    @abstractmethod
+    def staged(self, rows: bytes, columns: Mapping[str, ColumnType]) -> AbstractContextManager[tuple[str, object]]:
+        """A JSON array of objects as a FROM item named `staged`, and the value of the `$1` in it."""
+
+    @abstractmethod
+    def stored(self, identifier: str) -> str:
+        """The name under which the warehouse files an identifier. Two that share it are the same to it."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def check(self, number: Decimal) -> None:
+        """Raises `Unfit` for a decimal that the warehouse would round."""
+        if not number.is_finite():
+            raise Unfit(f"{number} isn't a finite decimal")
+
+    def quote(self, identifier: str) -> str:
+        return '"' + identifier.replace('"', '""') + '"'
+
+    def listed(self, identifiers: Sequence[str]) -> str:
+        return ", ".join(map(self.quote, identifiers))
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.run(self.exists, self.stored(name)))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.session(write=True):
+            try:
+                self.run(self.begin)
+                yield
+                self.run("COMMIT")
+            except BaseException:
+                # A lost connection or a failed commit has rolled back already.
+                with suppress(SagastreamError):
+                    self.run("ROLLBACK")
+                raise
