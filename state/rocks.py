@@ -1,6 +1,6 @@
 """RocksDB: one database a process, in which each store has a key prefix of its own."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import rocksdict
@@ -12,8 +12,12 @@ _WRITE_BUFFER_BYTES = 32 << 20
 
 
 class Database:
-    def __init__(self, folder: Path, *, sync: bool) -> None:
-        """With `sync`, a write is on disk when it returns. The caller makes sure that nobody else has the folder."""
+    def __init__(self, folder: Path, *, sync: bool, journal: bool = True) -> None:
+        """The caller makes sure that nobody else has the folder.
+
+        With `sync`, a write is on disk when it returns. Without `journal`, a crash may lose the latest writes, whole.
+        """
+        self.corrupt = False
         table = rocksdict.BlockBasedOptions()
         table.set_block_cache(rocksdict.Cache(_BLOCK_CACHE_BYTES))
         table.set_bloom_filter(10, False)  # every start looks up an id that isn't there
@@ -26,6 +30,7 @@ class Database:
         self._folder = folder
         self._write_options = rocksdict.WriteOptions()
         self._write_options.sync = sync
+        self._write_options.disable_wal = not journal  # type: ignore[assignment, method-assign]  # its stub is wrong
         try:
             self._db = rocksdict.Rdict(str(folder), options)
         except Exception as error:  # rocksdict has no exception classes
@@ -33,7 +38,7 @@ class Database:
 
     def store(self, prefix: bytes) -> "RocksStore":
         """No prefix may be the start of another."""
-        return RocksStore(self._db, prefix)
+        return RocksStore(self._db, prefix, self._failed)
 
     def write(self, parts: Iterable[tuple[bytes, Mapping[bytes, bytes | None]]]) -> None:
         """Writes the rows of each prefix, all or none."""
@@ -56,25 +61,47 @@ class Database:
         try:
             self._db.write(batch, self._write_options)
         except Exception as error:
-            raise Halted(f"can't write to {self._folder}; is the disk full? {error}") from error
+            raise self._failed("write to", error) from error
+
+    def _failed(self, doing: str, error: Exception) -> Halted:
+        self.corrupt |= str(error).startswith("Corruption")
+        cause = "its files are damaged" if self.corrupt else "is the disk full or failing?"
+        return Halted(f"can't {doing} {self._folder} ({cause}): {error}")
 
     def close(self) -> None:
-        self._db.close()
+        try:
+            self._db.close()
+        except Exception as error:
+            raise self._failed("write to", error) from error
 
 
 class RocksStore:
-    def __init__(self, db: rocksdict.Rdict, prefix: bytes) -> None:
+    """A read that fails raises `Halted`, so that it is never taken for a missing record or a bad message."""
+
+    def __init__(self, db: rocksdict.Rdict, prefix: bytes, failed: Callable[[str, Exception], Halted]) -> None:
         self._db = db
         self._prefix = prefix
+        self._failed = failed
 
     def get(self, key: bytes) -> bytes | None:
-        value: bytes | None = self._db.get(self._prefix + key)
+        try:
+            value: bytes | None = self._db.get(self._prefix + key)
+        except Exception as error:
+            raise self._failed("read", error) from error
         return value
 
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
-        stop = self._prefix + stop
-        for key, value in self._db.items(from_key=self._prefix + start):
-            assert isinstance(key, bytes)
-            if key >= stop:
-                return
-            yield key[len(self._prefix) :], value
+        # Without a bound, the end of a scan would step over every deleted key that follows it.
+        # The iterator only borrows the bound's bytes, so `options` must live as long as it does.
+        options = rocksdict.ReadOptions()
+        options.set_iterate_upper_bound(self._prefix + stop)
+        skip = len(self._prefix)
+        try:
+            rows = self._db.iter(options)
+            rows.seek(self._prefix + start)
+            while (key := rows.key()) is not None:
+                yield key[skip:], rows.value()
+                rows.next()
+            rows.status()  # `items` would end at a damaged block as if there were no more
+        except Exception as error:
+            raise self._failed("read", error) from error

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.kafka import kafka_log
 from support.logs import PATIENCE, everything, gather, local, output, own, past, share, until, values
 
 from sagastream.schemas.durations import wall_clock
@@ -18,12 +19,14 @@ from sagastream.topics.partitioning import partition_of
 TASKS = names.tasks("default")
 
 
-@pytest.fixture(params=["memory", "local", "socket"])
+@pytest.fixture(params=["memory", "local", "socket", "kafka"])
 def logs(request, tmp_path, app_name):
     """The log under test, and the one from which its pod takes a lease."""
     with contextlib.ExitStack() as opened:
         if request.param == "memory":
             pods = MemoryLog(2)
+        elif request.param == "kafka":
+            pods = kafka_log(request.getfixturevalue("kafka"), app_name, tmp_path)
         else:
             pods = local(tmp_path, processes=True)
         opened.callback(pods.close)

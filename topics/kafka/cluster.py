@@ -1,0 +1,189 @@
+"""Questions to the cluster. Each is retried until it is answered or its time is up. Safe to share between threads."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+
+from sagastream.schemas.errors import Unavailable
+from sagastream.schemas.settings import PREFIX
+from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.clients import Clients, check_lasting
+from sagastream.topics.log import Layout, Offsets, Place
+
+T = TypeVar("T")
+
+ATTEMPT_SECONDS = 3.0
+
+
+class Topic(NamedTuple):
+    id: str  # changes when the topic is re-created
+    partitions: int
+    replicas: int
+
+
+class Committed(NamedTuple):
+    offset: int
+    note: str
+
+
+class Cluster:
+    """Takes and gives names without the app's prefix."""
+
+    def __init__(self, layout: Layout, clients: Clients) -> None:
+        self._prefix = plan.full_name(layout.app, "")
+        self._servers = clients.servers
+        self._timeout = layout.settings.call_timeout / 1000
+        self._troubles: list[KafkaError] = []
+        self._admin: AdminClient | None = clients.admin(self._troubles.append)
+
+    def brokers(self) -> tuple[str, int]:
+        """The cluster's id, and how many of its brokers are up."""
+        found = self._ask("describe the cluster", lambda admin, t: admin.describe_cluster(request_timeout=t).result())
+        return found.cluster_id, len(found.nodes)
+
+    def topic_names(self) -> list[str]:
+        return self._own(self._ask("list topics", lambda admin, t: admin.list_topics(timeout=t).topics))
+
+    def topics(self, topics: Collection[str], *, must_exist: bool = False) -> dict[str, Topic]:
+        """Those that exist. `must_exist` waits for news of a creation to reach the broker that answers."""
+
+        def ask(admin: AdminClient, timeout: float) -> dict[str, Topic]:
+            answers = admin.describe_topics(TopicCollection(self._full(topics)), request_timeout=timeout)
+            found = {}
+            for name in topics:
+                answer = answers[self._prefix + name]
+                if must_exist or not _failed_with(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                    it = answer.result()
+                    found[name] = Topic(str(it.topic_id), len(it.partitions), len(it.partitions[0].replicas))
+            return found
+
+        return self._ask(f"describe {self._listed(topics)}", ask) if topics else {}
+
+    def create(self, topics: Mapping[str, dict[str, str]], partitions: int, replicas: int) -> None:
+        def ask(admin: AdminClient, timeout: float) -> None:
+            new = [NewTopic(self._prefix + name, partitions, replicas, config=topics[name]) for name in topics]
+            for answer in admin.create_topics(new, request_timeout=timeout, operation_timeout=timeout).values():
+                if not _failed_with(answer, KafkaError.TOPIC_ALREADY_EXISTS):
+                    answer.result()
+
+        self._ask(f"create {self._listed(topics)}", ask)
+
+    def settings(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
+        def ask(admin: AdminClient, timeout: float) -> dict[str, dict[str, str]]:
+            resources = [ConfigResource(ResourceType.TOPIC, name) for name in self._full(topics)]
+            answers = admin.describe_configs(resources, request_timeout=timeout)
+            return {
+                name: {setting: entry.value for setting, entry in answers[resource].result().items()}
+                for name, resource in zip(topics, resources, strict=True)
+            }
+
+        return self._ask(f"describe the settings of {self._listed(topics)}", ask) if topics else {}
+
+    def starts(self, places: Collection[Place]) -> Offsets:
+        return self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    def ends(self, places: Collection[Place]) -> Offsets:
+        """High watermarks. The last stable offset won't do: committed records can lie behind an open transaction."""
+        return self._offsets(places, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+    def _offsets(self, places: Collection[Place], which: OffsetSpec) -> Offsets:
+        def ask(admin: AdminClient, timeout: float) -> Offsets:
+            asked = {place: TopicPartition(self._prefix + place[0], place[1]) for place in places}
+            try:
+                answers = admin.list_offsets(
+                    dict.fromkeys(asked.values(), which),
+                    isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                    request_timeout=timeout,
+                )
+                return {place: answers[partition].result().offset for place, partition in asked.items()}
+            except KafkaException:
+                # The client goes on asking a former leader until its metadata is refreshed.
+                with contextlib.suppress(KafkaException):
+                    admin.list_topics(timeout=min(timeout, 0.5))
+                raise
+
+        return self._ask("list offsets", ask) if places else {}
+
+    def committed(self, group: str, places: Collection[Place], *, stable: bool) -> dict[Place, Committed]:
+        """A group's offsets, where it has any. `stable` waits for the transactions that are changing them."""
+
+        def ask(admin: AdminClient, timeout: float) -> dict[Place, Committed]:
+            asked = [TopicPartition(self._prefix + topic, partition) for topic, partition in places]
+            request = ConsumerGroupTopicPartitions(self._prefix + group, asked)
+            [answer] = admin.list_consumer_group_offsets(
+                [request], require_stable=stable, request_timeout=timeout
+            ).values()
+            found = {}
+            for it in answer.result().topic_partitions:
+                if it.error:
+                    raise KafkaException(it.error)
+                if it.offset >= 0:
+                    found[it.topic.removeprefix(self._prefix), it.partition] = Committed(it.offset, it.metadata or "")
+            return found
+
+        return self._ask(f"read the offsets of the group {self._prefix}{group}", ask)
+
+    def groups(self) -> list[str]:
+        found = self._ask("list groups", lambda admin, t: admin.list_consumer_groups(request_timeout=t).result())
+        return self._own([group.group_id for group in found.valid])
+
+    def client_ids(self, group: str) -> set[str]:
+        def ask(admin: AdminClient, timeout: float) -> set[str]:
+            [answer] = admin.describe_consumer_groups([self._prefix + group], request_timeout=timeout).values()
+            return {member.client_id for member in answer.result().members}
+
+        return self._ask(f"describe the group {self._prefix}{group}", ask)
+
+    def close(self) -> None:
+        self._admin = None  # it has no `close`, and ends with its last reference
+
+    def _ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
+        deadline = time.monotonic() + self._timeout
+        pause = 0.005
+        while (admin := self._admin) is not None:
+            admin.poll(0)
+            self._troubles.clear()
+            try:
+                return ask(admin, max(0.01, min(ATTEMPT_SECONDS, deadline - time.monotonic())))
+            except KafkaException as exception:
+                error = exception.args[0]
+            check_lasting(error, doing)
+            admin.poll(0)
+            # A timeout says little. The connection's own error names the refused port, certificate or password.
+            causes = [it for it in self._troubles if it.code() != KafkaError._ALL_BROKERS_DOWN]
+            cause = causes[-1] if causes and error.code() < 0 else error
+            if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() + pause >= deadline:
+                raise Unavailable(
+                    f"can't {doing} on Kafka at {self._servers}: {cause.str()}. "
+                    f"Check that it is running, and {PREFIX}URL and {PREFIX}KAFKA_*."
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, 0.2)
+        raise Unavailable("the connection to Kafka has been closed")
+
+    def _full(self, topics: Collection[str]) -> list[str]:
+        return [self._prefix + name for name in topics]
+
+    def _own(self, names: Collection[str]) -> list[str]:
+        return sorted(name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix))
+
+    def _listed(self, topics: Collection[str]) -> str:
+        first, *others = self._full(topics)
+        return f"{first} and {len(others)} more topics" if others else first
+
+
+def _failed_with(answer: Future[Any], code: int) -> bool:
+    error = answer.exception()
+    return isinstance(error, KafkaException) and error.args[0].code() == code

@@ -1,0 +1,60 @@
+"""What a new owner asks of Kafka before it restores its partitions. The order of the questions matters."""
+
+import functools
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from confluent_kafka import KafkaException
+
+from sagastream.topics import names
+from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.catalog import Catalog
+from sagastream.topics.kafka.clients import logger
+from sagastream.topics.kafka.cluster import Committed
+from sagastream.topics.kafka.restore import Span
+from sagastream.topics.kafka.waiting import Errand
+from sagastream.topics.log import Offsets, Place
+
+
+class Takeover(NamedTuple):
+    committed: dict[Place, Committed]
+    oldest: Offsets
+    spans: dict[int, Span]
+
+
+def inputs_of(partitions: Collection[int]) -> list[Place]:
+    return [(topic, partition) for partition in partitions for topic in names.INPUTS]
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Takeover:
+    cluster, inputs = catalog.cluster, inputs_of(partitions)
+    catalog.check_unchanged()
+    # 1. A former owner that has left the group may have left a transaction open. Don't wait for its timeout.
+    notes = {it.note for it in cluster.committed(plan.PODS, inputs, stable=False).values()} - {own_id}
+    if former := {note for note in notes if note.startswith(plan.transactional_prefix(catalog.app))}:
+        for transactional_id in former - cluster.client_ids(plan.PODS):
+            Errand(functools.partial(_fence, catalog, transactional_id))
+    # 2. Once the offsets are stable, no former owner can commit anything more.
+    committed = cluster.committed(plan.PODS, inputs, stable=True)
+    # 3. So all that they did commit lies below the high watermark as it is now.
+    return Takeover(committed, cluster.starts(inputs), changelog_spans(catalog, partitions))
+
+
+def changelog_spans(catalog: Catalog, partitions: Collection[int]) -> dict[int, Span]:
+    places, at = [(names.CHANGELOG, partition) for partition in partitions], now()
+    starts, ends = catalog.cluster.starts(places), catalog.cluster.ends(places)
+    return {place[1]: Span(starts[place], ends[place], at) for place in places}
+
+
+def _fence(catalog: Catalog, transactional_id: str) -> None:
+    """Only saves time: the group's generation is what keeps a former owner from committing."""
+    timeout = catalog.settings.transaction_timeout
+    try:
+        catalog.clients.transactor(transactional_id, timeout).init_transactions(timeout / 1000)
+    except KafkaException as error:
+        logger.info("Couldn't fence %s, so its transaction will time out: %s", transactional_id, error.args[0].str())

@@ -1,0 +1,122 @@
+"""A pod's transactional producer."""
+
+import contextlib
+import functools
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
+
+from sagastream.schemas.errors import Halted, Unavailable
+from sagastream.state.store import Rows
+from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.catalog import Catalog
+from sagastream.topics.kafka.changelog import frame
+from sagastream.topics.kafka.clients import check_lasting, logger
+from sagastream.topics.kafka.outputs import Destinations, excerpt_letter, produce
+from sagastream.topics.kafka.takeover import now
+from sagastream.topics.kafka.waiting import Errand
+from sagastream.topics.log import Aborted, Offsets, Output
+from sagastream.topics.names import CHANGELOG
+
+_LONGEST_TIMEOUT = 120_000
+_READY_SECONDS = 1.0
+
+
+class Transactions:
+    def __init__(self, catalog: Catalog, topics: Sequence[str]) -> None:
+        self.id = plan.transactional_prefix(catalog.app) + uuid.uuid4().hex
+        self.timeout = catalog.settings.transaction_timeout
+        self._catalog = catalog
+        self._topics = Destinations(catalog)
+        self._expected = [self._topics[name] for name in topics]
+        self._producer = Errand(functools.partial(self._open, []))
+
+    def _open(self, retired: list[Producer]) -> Producer:
+        """A new producer under the same id, which settles whatever the last one left open."""
+        retired.clear()  # ending a producer can block, so it happens here
+        producer = self._catalog.clients.transactor(self.id, self.timeout)
+        try:
+            for topic in self._expected:  # else the first transaction waits for its metadata
+                producer.list_topics(topic, self.timeout / 1000)
+            producer.init_transactions(self.timeout / 1000)
+        except KafkaException as error:
+            check_lasting(error.args[0], f"start transactions as {self.id}")
+            raise Unavailable(f"can't start transactions on Kafka: {error.args[0].str()}") from None
+        return producer
+
+    def ready(self) -> bool:
+        producer = self._producer.result()
+        if producer is not None:
+            with contextlib.suppress(KafkaException):  # the next commit fails with the same error
+                producer.poll(0)  # its log lines queue up until they are served
+        return producer is not None
+
+    def commit(
+        self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Offsets, generation: object
+    ) -> dict[int, int]:
+        """Gives the changelog offset of each partition's last record. After `Aborted`, call `replace`."""
+        producer = self._producer.result(_READY_SECONDS)
+        if producer is None:
+            raise Aborted("Kafka is unavailable")
+        deadline = time.monotonic() + self.timeout / 1000
+        last: dict[int, int] = {}
+        try:
+            producer.begin_transaction()
+            self._write_changelog(producer, records, last)
+            self._write_outputs(producer, outputs)
+            if offsets:
+                # The note tells the next owner whom to fence.
+                sent = [TopicPartition(self._topics[t], p, at, self.id) for (t, p), at in offsets.items()]
+                producer.send_offsets_to_transaction(sent, generation, _until(deadline))
+            producer.commit_transaction(_until(deadline))
+        except KafkaException as error:
+            check_lasting(error.args[0], "commit a transaction")
+            raise Aborted(error.args[0].str()) from None
+        except Unavailable as error:
+            raise Aborted(str(error)) from None
+        return last
+
+    def _write_changelog(self, producer: Producer, records: Mapping[int, Rows], last: dict[int, int]) -> None:
+        def delivered(error: KafkaError | None, message: Message) -> None:
+            last[message.partition() or 0] = message.offset() or 0
+
+        send, topic = producer.produce, self._topics[CHANGELOG]
+        for partition, rows in records.items():
+            *most, (last_key, last_state) = rows.items()
+            try:
+                for key, state in most:
+                    send(topic, None if state is None else frame(state), key, partition)
+                send(topic, None if last_state is None else frame(last_state), last_key, partition, delivered)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.MSG_SIZE_TOO_LARGE:
+                    raise
+                key, state = max(rows.items(), key=lambda row: len(row[1] or b""))
+                raise Halted(
+                    f"the state of {key!r} is {len(state or b'')} bytes, over the changelog's limit of "
+                    f"{plan.record_bytes(self._catalog.settings)}. Raise SAGASTREAM_MAX_PAYLOAD_BYTES, and the "
+                    "topics' max.message.bytes to what `sagastream topics` then prints."
+                ) from None
+
+    def _write_outputs(self, producer: Producer, outputs: Sequence[Output]) -> None:
+        limit = plan.record_bytes(self._catalog.settings)
+        for record in produce(producer, self._topics, outputs):
+            logger.error("A record for %s is too large to write; see the dead letters", record.topic)
+            produce(producer, self._topics, [excerpt_letter(self._catalog.app, record, limit, now())])
+
+    def replace(self, *, more_time: bool) -> None:
+        """After any failure. An old producer's late commit could otherwise land on its next transaction."""
+        usual = self._catalog.settings.transaction_timeout
+        if (producer := self._producer.result()) is not None:
+            self.timeout = max(usual, min(2 * self.timeout, _LONGEST_TIMEOUT)) if more_time else usual
+            producer.purge()
+            self._producer = Errand(functools.partial(self._open, [producer]))
+
+    def close(self) -> None:
+        self._producer.cancel()
+        del self._producer
+
+
+def _until(deadline: float) -> float:
+    return max(0.001, deadline - time.monotonic())

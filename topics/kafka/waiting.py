@@ -1,0 +1,83 @@
+"""How a polling thread waits: for records, for a `wake`, and for calls that would block it."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Generic, TypeVar
+
+from sagastream.schemas.errors import Unavailable
+from sagastream.topics.kafka.clients import logger
+
+T = TypeVar("T")
+
+_DEAF_SECONDS = 0.05
+_SHORTEST_NAP, _LONGEST_NAP = 0.0003, 0.01
+
+
+class Bell:
+    """A consumer can't be woken from another thread, so a poll waits on it and on this by turns."""
+
+    def __init__(self) -> None:
+        self._silent = threading.Lock()  # cheaper than an Event, and safe in a signal handler
+        self._silent.acquire()
+        self._last_activity = time.monotonic()
+
+    def ring(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it has rung already
+            self._silent.release()
+
+    def active(self) -> None:
+        """Says that something happened, so more is likely to."""
+        self._last_activity = time.monotonic()
+
+    def turns(self, timeout: float, *, alert: bool) -> Iterator[float]:
+        """How long each try of the consumer may block. Ends when the bell rings or the time is up."""
+        deadline = time.monotonic() + timeout
+        while True:
+            rung = self._silent.acquire(blocking=False)
+            left = 0 if rung else max(0, deadline - time.monotonic())
+            yield 0 if alert or not left else max(0.001, min(left, _DEAF_SECONDS))
+            now = time.monotonic()
+            if rung or now >= deadline:
+                return
+            # Naps grow with the silence, so a pod that waits on one slow action stays idle.
+            nap = min(max((now - self._last_activity) / 10, _SHORTEST_NAP), _LONGEST_NAP, deadline - now)
+            if alert and self._silent.acquire(timeout=nap):
+                self.active()
+                return
+
+
+class Errand(Generic[T]):
+    """Blocking calls on a thread of their own, tried again for as long as Kafka is unavailable."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._result: T | None = None
+        self._error: Exception | None = None
+        self._cancelled = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(work,), name="sagastream-kafka", daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[[], T]) -> None:
+        while not self._cancelled.is_set():
+            try:
+                self._result = work()
+                return
+            except Unavailable as error:
+                if not self._cancelled.is_set():
+                    logger.warning("Still trying: %s", error)
+                self._cancelled.wait(0.5)
+            except Exception as error:
+                self._error = error
+                return
+
+    def result(self, timeout: float = 0) -> T | None:
+        """None until it is done."""
+        if timeout and self._result is None:
+            self._thread.join(timeout)
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+    def cancel(self) -> None:
+        self._cancelled.set()
