@@ -5,18 +5,28 @@ import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from sagastream.processors.entities.model import Model
-from sagastream.schemas.errors import NotDeployed
+from sagastream.schemas.entity_messages import decode_receipt
+from sagastream.schemas.errors import NotDeployed, UsageError
 from sagastream.schemas.events import Event
-from sagastream.schemas.payloads import Signature
+from sagastream.schemas.payloads import Codec, Signature
 from sagastream.schemas.tables import RUNS, SAGAS, Table
 
 Connection = Literal["direct", "kafka"]
 ClosePolicy = Literal["abandon", "cancel", "fail"]
 FailurePolicy = Literal["stop", "continue"]
 Version = int | str | None
+
+# The functions of every app in this process. One that is here but not in a run's app is missing from a deploy,
+# which blocks the run; one that isn't here at all is a mistake in the workflow.
+REGISTERED: dict[object, "Action | Workflow"] = {}
+
+
+class _ReceiptCodec(Codec):
+    def decode(self, data: bytes) -> Any:
+        return decode_receipt(data)
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,10 @@ class Action:
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self.function)
+        signature = Signature(self.name, self.function)
+        if self.intent:
+            signature.result = _ReceiptCodec(Any)
+        return signature
 
     @cached_property
     def is_async(self) -> bool:
@@ -81,14 +94,14 @@ class Catalog:
         return [RUNS, SAGAS, *self.entities.tables]
 
     def workflow(self, name: str, version: Version = None) -> Workflow:
-        """The version for a new run: the one named, else the one registered last."""
+        """The version for a new run: the one named ("" names the one without), else the one registered last."""
         versions = self.workflows.get(name)
         if versions is None:
             raise NotDeployed(f"app {self.name} has no workflow {name!r:.100}{suggestion(name, self.workflows)}")
         if version is None:
             return versions[next(reversed(versions))]
         for known, workflow in versions.items():
-            if str(known) == str(version):  # a command line can't tell 2 from "2"
+            if ("" if known is None else str(known)) == str(version):  # a command line can't tell 2 from "2"
                 return workflow
         raise NotDeployed(f"workflow {name} has no version {version!r:.100}; it has {list(versions)}")
 
@@ -96,3 +109,10 @@ class Catalog:
 def suggestion(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(name[:100], list(known), n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def one_of(option: str, value: str, choices: Any) -> str:
+    """Checks a value against the `Literal` that lists an option's choices."""
+    if value not in get_args(choices):
+        raise UsageError(f"{option} can't be {value!r}: write {' or '.join(map(repr, get_args(choices)))}")
+    return value

@@ -164,6 +164,11 @@ class Partition:
             self.receive(tx.local.popleft())
         return True
 
+    def replay_all(self) -> None:
+        """Checks every unfinished run against this code now. Those that don't match turn `blocked`."""
+        for key, _ in list(self.tx.store.scan(b"r", b"s")):
+            self._run(self.runs.replay, key)
+
     def close(self) -> None:
         for machine in self._machines:
             machine.close()

@@ -79,6 +79,9 @@ class Codec:
             raise InvalidInput(f"{error!r:.1000}") from None
 
 
+ANY = Codec(Any)
+
+
 @functools.lru_cache(maxsize=1_024)
 def _cached(annotation: Any) -> Codec:
     return Codec(annotation)
@@ -154,9 +157,9 @@ class Signature:
     def normalize(self, data: bytes) -> bytes:
         """Arguments from outside as they are stored, with generated defaults fixed so that a replay sees the same."""
         if b'"*"' in data:
-            given = codec(Any).decode(data)
+            given = ANY.decode(data)
             if isinstance(given, dict) and isinstance(given.get(POSITIONAL), list):
-                data = codec(Any).encode(self.bind(given.pop(POSITIONAL), given))
+                data = ANY.encode(self.bind(given.pop(POSITIONAL), given))
         return self._arguments.encode(self.decode(data))
 
     def call(self, function: Callable[..., Any], values: dict[str, Any], *first: Any) -> Any:

@@ -57,7 +57,6 @@ class Calls:
 
     def send(self, requests: Iterable[tuple[str, Request]]) -> list[Answer]:
         """Appends each request under its key, and returns once they are durable."""
-        self._log.require_pod()
         answers = []
         outputs: list[Output] = []
         for key, request in requests:
@@ -88,8 +87,9 @@ class Calls:
                 continue
             if type(reply) is Reply and (answer := self._answers.pop(reply.call, None)) is not None:
                 answer.reply = reply
-                if answer.notify is not None:
-                    answer.notify()
+                notify, answer.notify = answer.notify, None
+                if notify is not None:
+                    notify()
         if records:
             with self._arrived:
                 self._arrived.notify_all()

@@ -1,0 +1,275 @@
+"""What `ctx.action` and `ctx.child` return: a step's options, until it is awaited."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+
+from sagastream.processors.catalog import REGISTERED, Action, ClosePolicy, FailurePolicy, Workflow, one_of
+from sagastream.processors.runs import actions, children, parallel
+from sagastream.processors.runs.execution import SUSPEND, Blocked, Execution
+from sagastream.processors.runs.records import ACTION, CHILD, COMPLETED, FAILED, INTENT, UNLIMITED, Step, Undo
+from sagastream.processors.runs.retries import Gate, exception_for
+from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.waits import Handle
+from sagastream.schemas.durations import Duration, epoch_millis, millis
+from sagastream.schemas.errors import Failure, Refusal, UsageError
+from sagastream.schemas.limits import TagValue, check_name, check_payload, tag_texts
+
+R_co = TypeVar("R_co", covariant=True)
+F = TypeVar("F")
+P = ParamSpec("P")
+D = TypeVar("D", Action, Workflow)
+
+
+class _Result:
+    def __repr__(self) -> str:
+        return "RESULT"
+
+
+RESULT: Any = _Result()
+"""As an argument of `compensate_with`, stands for the result of the step that is undone."""
+
+_HOW_TO_CALL = {Action: ("@app.action", "ctx.action"), Workflow: ("@app.workflow", "ctx.child")}
+
+
+def definition_of(execution: Execution, function: object, kind: type[D]) -> D:
+    found = execution.run.catalog.by_function.get(function)
+    if type(found) is kind:
+        return found
+    name = getattr(function, "__name__", None) or repr(function)
+    decorator, call = _HOW_TO_CALL[kind]
+    if found is not None:
+        decorator, call = _HOW_TO_CALL[type(found)]
+        raise UsageError(f"{name} is an {decorator}: write {call}({name}, ...)")
+    if function in REGISTERED:
+        message = f"after step {execution.position - 1} the workflow uses {name}, which this app doesn't have"
+        execution.stop(Blocked(Failure("NotDeployed", message, step=name)))
+    raise UsageError(f"{name} isn't registered: decorate it with {decorator}, and write {call}(function, *arguments)")
+
+
+class Builder(Generic[R_co]):
+    """Each method sets an option and returns the builder. Nothing happens until it is awaited."""
+
+    _kind: str
+    _definition: Action | Workflow
+    _undo: tuple[object, tuple[Any, ...], dict[str, Any]] | None = None
+    _on_compensation_failure: str | None = None
+    _on_failure = False
+    _expires_in: int | None = None
+    _expires_at = 0
+    _tolerated = False
+    _fallback: Any = None
+    gate: Gate | None = None
+
+    def __init__(self, execution: Execution, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._execution = execution
+        self._args = args
+        self._kwargs = kwargs
+        self._group = execution.group
+        execution.unawaited[self] = None
+
+    def __str__(self) -> str:
+        return f"ctx.{CHILD if self._kind == CHILD else ACTION}({self._definition.name}, ...)"
+
+    def compensate_with(self, function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Self:
+        """The action that undoes this step in a rollback. `RESULT` as an argument stands for this step's result."""
+        self._undo = (function, args, kwargs)
+        return self
+
+    def on_compensation_failure(self, policy: FailurePolicy) -> Self:
+        """Whether a rollback stops or goes on if this step's undo fails."""
+        self._on_compensation_failure = one_of("on_compensation_failure", policy, FailurePolicy)
+        return self
+
+    def expires_in(self, duration: Duration) -> Self:
+        """A deadline over queueing and all tries."""
+        self._expires_in, self._expires_at = millis(duration), 0
+        return self
+
+    def expires_at(self, moment: datetime) -> Self:
+        self._expires_in, self._expires_at = None, max(epoch_millis(moment), 1)
+        return self
+
+    def retry_on_signal(
+        self,
+        name: str,
+        max_retries: int | None = None,
+        wait: Duration | None = None,
+        only: Iterable[type[BaseException]] | type[BaseException] | None = None,
+        when: Callable[[Any], object] | None = None,
+    ) -> Self:
+        """Parks the step if it fails; each signal of this name runs it again. `when` gets what the step would raise."""
+        classes = None if only is None else (only,) if isinstance(only, type) else tuple(only)
+        if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes or ()):
+            raise UsageError(f"`only` lists exception classes, as in only=[TimeoutError]; got {only!r}")
+        if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
+            raise UsageError(f"max_retries is None or a whole number from 0; got {max_retries!r}")
+        check_name(self._execution.run.tx.settings, "a signal's name", name)
+        most = UNLIMITED if max_retries is None else max_retries
+        self.gate = Gate(name, most, None if wait is None else millis(wait), classes, when)
+        return self
+
+    def __await__(self) -> Generator[Any, None, R_co]:
+        execution = self._execution
+        step = self.declare()
+        number = step.number
+        while not step.final:
+            yield SUSPEND
+            step = execution.run.step(number)
+        return self.value(step)
+
+    def prepare(self) -> None:
+        """Raises for a mistake in the calling code, before anything is recorded."""
+        execution = self._execution
+        execution.check_alive()
+        if self not in execution.unawaited:
+            raise UsageError(f"{self} was awaited twice: keep its result, or make the call again for a second step")
+        if self._on_failure and self._undo is None:
+            raise UsageError(f"{self} has compensate_on_failure() but no undo: add .compensate_with(...)")
+        if self._undo is not None and not execution.replaying:
+            definition_of(execution, self._undo[0], Action)
+
+    def declare(self, block: int = 0) -> Step:
+        """Takes the recorded step, or records and launches a new one."""
+        self.prepare()
+        execution = self._execution
+        del execution.unawaited[self]
+        step = execution.recorded(self._kind, self._definition.name) or self._record(block)
+        if step.retries_left and not step.final:
+            execution.gated[step.number] = self
+        return step
+
+    def _record(self, block: int) -> Step:
+        execution, definition = self._execution, self._definition
+        run = execution.run
+        signature = definition.signature
+        refusal = args = undo = None
+        try:
+            args = signature.encode(signature.bind(self._args, self._kwargs))
+            check_payload(run.tx.settings, "the arguments", args)
+            undo = self._undo and self._plan_undo(*self._undo, self._group.level or block)
+            self._check(run)
+        except Refusal as error:
+            refusal, args, undo = Failure.of(error), None, None
+        step = execution.record(self._kind, definition.name, args)
+        step.block, step.tolerated = block, self._tolerated
+        if refusal is not None:  # recorded, so that a replay takes the same branch
+            run.end(step, FAILED, refusal)
+            return step
+        if undo:
+            step.undo = undo
+            run.head.weight += len(undo.args)
+        if self.gate is not None:
+            step.retries_left = self.gate.max_retries
+        self.launch(run, step, 0)
+        return step
+
+    def _plan_undo(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any], level: int) -> Undo:
+        action = definition_of(self._execution, function, Action)
+        values = action.signature.bind(args, kwargs)
+        result_as = tuple([name for name, value in values.items() if value is RESULT])
+        for name in result_as:
+            del values[name]
+        data = action.signature.encode(values, result_as)
+        check_payload(self._execution.run.tx.settings, "the undo's arguments", data)
+        halts = (self._on_compensation_failure or self._group.on_compensation_failure) == "stop"
+        return Undo(action.name, data, result_as, halts, self._on_failure, level)
+
+    def _check(self, run: Run) -> None:
+        """Raises a `Refusal` if the step can't start."""
+
+    def _deadline(self, run: Run) -> int:
+        return self._expires_at if self._expires_in is None else run.head.clock + self._expires_in
+
+    def launch(self, run: Run, step: Step, retry: int) -> None:
+        raise NotImplementedError
+
+    def value(self, declared: Step) -> R_co:
+        """What the settled step returns or raises."""
+        execution = self._execution
+        step = declared if declared.final == declared.number else execution.run.step(declared.final)
+        if execution.gated:
+            execution.gated.pop(declared.number, None)
+        if step.state == COMPLETED:
+            result: R_co = execution.decode(step, self._definition.signature.result)
+        elif parallel.raises(step):
+            raise exception_for(step)
+        else:
+            result = self._fallback
+        return result
+
+    def _tolerate(self, fallback: object) -> Any:
+        self._tolerated, self._fallback = True, fallback
+        return self
+
+
+class ActionStep(Builder[R_co]):
+    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._definition = definition_of(execution, function, Action)
+        self._kind = INTENT if self._definition.intent else ACTION
+        super().__init__(execution, args, kwargs)
+
+    def compensate_on_failure(self) -> Self:
+        """Also undoes this step if it fails or its outcome is unknown. `RESULT` is then None."""
+        self._on_failure = True
+        return self
+
+    @overload
+    def continue_on_failure(self) -> "ActionStep[R_co | None]": ...
+    @overload
+    def continue_on_failure(self, fallback: F) -> "ActionStep[R_co | F]": ...
+    def continue_on_failure(self, fallback: object = None) -> Any:
+        """Returns the fallback instead of raising."""
+        return self._tolerate(fallback)
+
+    def launch(self, run: Run, step: Step, retry: int) -> None:
+        step.deadline = self._deadline(run)
+        actions.begin(run, step)
+
+
+class ChildStep(Builder[R_co]):
+    _kind = CHILD
+    _definition: Workflow
+    _id: str | None = None
+    _close_policy: str | None = None
+
+    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._definition = definition_of(execution, function, Workflow)
+        self._tags: dict[str, str] = {}
+        super().__init__(execution, args, kwargs)
+
+    def with_id(self, id: str) -> Self:
+        """Names the child run. Its retries on signals are `<id>.2`, `<id>.3` and so on."""
+        self._id = check_name(self._execution.run.tx.settings, "a child's id", id)
+        return self
+
+    def with_tags(self, tags: Mapping[str, TagValue]) -> Self:
+        self._tags.update(tag_texts(tags))
+        return self
+
+    def close_policy(self, policy: ClosePolicy) -> Self:
+        """What happens to the child if it is still in flight when this run closes."""
+        self._close_policy = one_of("close_policy", policy, ClosePolicy)
+        return self
+
+    @overload
+    def continue_on_failure(self) -> "ChildStep[R_co | None]": ...
+    @overload
+    def continue_on_failure(self, fallback: F) -> "ChildStep[R_co | F]": ...
+    def continue_on_failure(self, fallback: object = None) -> Any:
+        """Returns the fallback if the child fails or expires. A cancelled child still raises."""
+        return self._tolerate(fallback)
+
+    async def start(self) -> Handle[R_co]:
+        """Starts the child and gives a handle at once, to await later."""
+        step = self.declare()
+        return Handle(self._execution, step, self.value)
+
+    def _check(self, run: Run) -> None:
+        if (depth := children.depth(run) + 1) > run.tx.settings.max_child_depth:
+            raise run.tx.settings.exceeded("max_child_depth", "levels of children", depth)
+
+    def launch(self, run: Run, step: Step, retry: int) -> None:
+        step.key = f"{self._id}.{retry + 1}" if self._id and retry else self._id
+        step.close_policy = self._close_policy
+        children.begin(run, step, self._definition, self._tags, self._deadline(run))

@@ -1,0 +1,196 @@
+"""`Context`: everything that workflow code can do."""
+
+import contextlib
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator, Sequence
+from datetime import datetime
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, overload
+
+from sagastream.processors.catalog import FailurePolicy, Version, one_of
+from sagastream.processors.runs.builders import ActionStep, Builder, ChildStep
+from sagastream.processors.runs.execution import SUSPEND, Continued, Execution, Group
+from sagastream.processors.runs.records import PARALLEL, Block
+from sagastream.processors.runs.values import recorded_value
+from sagastream.processors.runs.waits import First, SignalWait, Sleep, Wait
+from sagastream.schemas.durations import Duration, moment
+from sagastream.schemas.errors import UsageError
+from sagastream.schemas.limits import TagValue, check_name, check_payload, check_tags, tag_texts
+from sagastream.schemas.payloads import codec
+
+P = ParamSpec("P")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+R = TypeVar("R")
+
+_workflow_logger = logging.getLogger("sagastream.workflow")
+
+
+class Context:
+    __slots__ = ("_execution",)
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    @property
+    def run_id(self) -> str:
+        return self._execution.run.id
+
+    @property
+    def tenant(self) -> str | None:
+        return self._execution.run.head.tenant
+
+    @property
+    def version(self) -> Version:
+        return self._execution.workflow.version
+
+    @property
+    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        """A logger that is silent during replay."""
+        return _Log(self._execution)
+
+    @overload
+    def action(
+        self, fn: Callable[P, Coroutine[Any, Any, R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> ActionStep[R]: ...
+    @overload
+    def action(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> ActionStep[R]: ...
+    def action(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> ActionStep[Any]:
+        """A step that runs an action. Await it for the result."""
+        return ActionStep(self._execution, fn, args, kwargs)
+
+    def child(
+        self, workflow: Callable[Concatenate["Context", P], Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> ChildStep[R]:
+        """A step that runs another workflow. Await it for the result, or await its `start()` for a handle."""
+        return ChildStep(self._execution, workflow, args, kwargs)
+
+    @overload
+    def signal(self, name: str, Type: type[R], timeout: Duration | None = None) -> Wait[R]: ...
+    @overload
+    def signal(self, name: str, Type: Any = Any, timeout: Duration | None = None) -> Wait[Any]: ...
+    def signal(self, name: str, Type: Any = Any, timeout: Duration | None = None) -> Wait[Any]:
+        """The next signal of this name. Raises `SignalTimeout`."""
+        check_name(self._execution.run.tx.settings, "a signal's name", name)
+        return SignalWait(self._execution, name, codec(Type), timeout)
+
+    def sleep(self, until: Duration | datetime, /) -> Wait[None]:
+        """A durable timer, for a duration or until a moment."""
+        return Sleep(self._execution, until)
+
+    def first(self, *waits: Wait[Any]) -> Awaitable[tuple[int, Any]]:
+        """The index and value of the first signal, sleep or child handle to be ready. The others stay unconsumed."""
+        if not waits or not all(isinstance(wait, Wait) for wait in waits):
+            raise UsageError(
+                "ctx.first takes one or more of ctx.signal(...), ctx.sleep(...) and handles from "
+                "`await ctx.child(...).start()`; to bound an action, write .expires_in(...)"
+            )
+        return First(self._execution, waits)
+
+    @overload
+    def parallel(self, a: Builder[A], b: Builder[B], /, *, fail_fast: bool = True) -> Awaitable[tuple[A, B]]: ...
+    @overload
+    def parallel(
+        self, a: Builder[A], b: Builder[B], c: Builder[C], /, *, fail_fast: bool = True
+    ) -> Awaitable[tuple[A, B, C]]: ...
+    @overload
+    def parallel(self, *steps: Builder[R], fail_fast: bool = True) -> Awaitable[tuple[R, ...]]: ...
+    def parallel(self, *steps: Builder[Any], fail_fast: bool = True) -> Awaitable[tuple[Any, ...]]:
+        """Runs actions and children at once, and gives their results in order. If one fails, the others are undone."""
+        if not all(isinstance(step, Builder) for step in steps) or len(set(steps)) < len(steps):
+            raise UsageError(
+                "ctx.parallel takes distinct ctx.action(...) and ctx.child(...) calls that haven't been awaited, "
+                "as in `await ctx.parallel(*steps)`; for signals and timers, write ctx.first(...)"
+            )
+        return _Parallel(self._execution, steps, fail_fast)
+
+    @contextlib.contextmanager
+    def saga(
+        self, on_compensation_failure: FailurePolicy | None = None, compensate_in_parallel: bool | None = None
+    ) -> Iterator[None]:
+        """Sets how the steps inside are undone. What is left out comes from the group around it, else the app."""
+        execution = self._execution
+        policy, level = outer = execution.group
+        if on_compensation_failure is not None:
+            policy = one_of("on_compensation_failure", on_compensation_failure, FailurePolicy)
+        if compensate_in_parallel is not None:
+            level = (level or execution.position) if compensate_in_parallel else 0
+        execution.group = Group(policy, level)
+        try:
+            yield
+        finally:
+            execution.group = outer
+
+    def side_effect(self, key: str, fn: Callable[[], R]) -> R:
+        """Calls `fn` once and records its value, which every replay then gets."""
+        value: R = recorded_value(self._execution, check_name(self._execution.run.tx.settings, "a key", key), fn)
+        return value
+
+    def now(self) -> datetime:
+        """The time in UTC, recorded. It never falls."""
+        return self.side_effect("now", lambda: moment(self._execution.run.head.clock))
+
+    def uuid(self) -> uuid.UUID:
+        """A random UUID, recorded."""
+        tx = self._execution.run.tx
+        return self.side_effect("uuid", lambda: uuid.UUID(tx.new_id() + tx.new_id()[:8], version=4))
+
+    def tag(self, key: str, value: TagValue) -> None:
+        """Sets a tag that `client.runs` can search by."""
+        execution = self._execution
+        execution.check_alive()
+        run, tag = execution.run, tag_texts({key: value})
+        if not execution.replaying and (tags := {**(run.head.tags or {}), **tag}) != run.head.tags:
+            run.head.tags, run.republish = check_tags(run.tx.settings, tags), True
+
+    def continue_as_new(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Starts this run over on the latest version, with new arguments and an empty history."""
+        execution = self._execution
+        execution.check_alive()
+        if execution.replaying:
+            execution.recorded("continue_as_new", "")
+        execution.check_all_awaited()
+        workflow = execution.run.catalog.workflow(execution.workflow.name)
+        data = workflow.signature.encode(workflow.signature.bind(args, kwargs))
+        execution.stop(Continued(workflow, check_payload(execution.run.tx.settings, "the arguments", data)))
+
+
+class _Parallel:
+    def __init__(self, execution: Execution, builders: Sequence[Builder[Any]], fail_fast: bool) -> None:
+        self._execution = execution
+        self._builders = builders
+        self._fail_fast = fail_fast
+
+    def __await__(self) -> Generator[Any, None, tuple[Any, ...]]:
+        execution, builders = self._execution, self._builders
+        if not builders:
+            return ()
+        for builder in builders:
+            builder.prepare()
+        name = f"of {len(builders)}"
+        block = execution.recorded(PARALLEL, name)
+        if block is None:
+            execution.check_history(len(builders) + 1)
+            block = execution.record(PARALLEL, name)
+            block.members = Block(len(builders), self._fail_fast, len(builders))
+        numbers = [builder.declare(block.number).number for builder in builders]
+        while not block.ended:
+            yield SUSPEND
+            block = execution.run.step(block.number)
+        assert block.members is not None
+        if failed := block.members.failed:
+            builders[failed - numbers[0]].value(execution.run.step(failed))
+        return tuple(each.value(execution.run.step(number)) for each, number in zip(builders, numbers, strict=True))
+
+
+class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]
+    def __init__(self, execution: Execution) -> None:
+        super().__init__(_workflow_logger, {"run_id": execution.run.id, "workflow": execution.workflow.name})
+        self._execution = execution
+
+    def isEnabledFor(self, level: int) -> bool:
+        return not (self._execution.replaying or self._execution.dead) and super().isEnabledFor(level)
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        return msg, {**kwargs, "extra": {**(self.extra or {}), **kwargs.get("extra", {})}}

@@ -1,0 +1,207 @@
+"""A run's live coroutine. Its calls of `ctx` take their recorded steps while there are any, and then record more."""
+
+import contextlib
+import logging
+from collections.abc import Coroutine
+from typing import Any, NamedTuple, NoReturn
+
+from sagastream.processors.catalog import Workflow
+from sagastream.processors.runs import retries
+from sagastream.processors.runs.guard import FOREIGN_AWAIT, Spinning, guarded
+from sagastream.processors.runs.records import Step
+from sagastream.processors.runs.run import Run
+from sagastream.schemas.errors import Failure, Halted, InvalidInput, Refusal, UsageError
+from sagastream.schemas.limits import check_payload
+from sagastream.schemas.payloads import Codec
+
+logger = logging.getLogger("sagastream.runs")
+
+SUSPEND: Any = object()  # what our awaitables yield
+_COROUTINE_BYTES = 4_000
+
+
+class Returned(NamedTuple):
+    result: bytes
+
+
+class Raised(NamedTuple):
+    error: Failure
+
+
+class Blocked(NamedTuple):
+    why: Failure
+
+
+class Continued(NamedTuple):
+    workflow: Workflow
+    args: bytes
+
+
+Verdict = Returned | Raised | Blocked | Continued
+
+
+class Group(NamedTuple):
+    """The settings of the innermost `ctx.saga`."""
+
+    on_compensation_failure: str
+    level: int
+
+
+class Execution:
+    __slots__ = (
+        "busy",
+        "coroutine",
+        "dead",
+        "gated",
+        "group",
+        "position",
+        "run",
+        "stamp",
+        "unawaited",
+        "verdict",
+        "weight",
+        "workflow",
+    )
+    coroutine: Coroutine[Any, Any, Any]
+
+    def __init__(self, run: Run, workflow: Workflow) -> None:
+        self.run = run  # replaced for each message
+        self.workflow = workflow
+        self.position = run.head.first + 1  # the next step to look at
+        self.stamp = run.head.stamp
+        self.weight = _COROUTINE_BYTES  # roughly the memory that it holds
+        self.group = Group(run.catalog.on_compensation_failure, 0)
+        self.unawaited: dict[object, None] = {}
+        self.gated: dict[int, retries.Retriable] = {}
+        self.busy = False  # inside a side effect
+        self.dead = False  # its calls of `ctx` raise GeneratorExit, so nothing more is recorded
+        self.verdict: Verdict | None = None
+
+    @property
+    def progress(self) -> object:
+        return self.stamp, self.position
+
+    @property
+    def patience(self) -> int:
+        return self.run.tx.settings.spin_timeout
+
+    @property
+    def replaying(self) -> bool:
+        return self.position < self.run.head.reached
+
+    def resume(self, run: Run) -> Verdict | None:
+        """Runs the code until it has to wait, which gives None, or until it is over."""
+        self.run = run
+        self.stamp = run.head.stamp = run.head.stamp + 1
+        try:
+            guarded(self, self._advance)
+        except Spinning:
+            message = f"ran for over {self.patience / 1000:g} s without a ctx call (SAGASTREAM_SPIN_TIMEOUT)"
+            self.verdict = Blocked(Failure("Spinning", f"after step {self.position - 1} the workflow {message}"))
+        if self.verdict is not None:
+            self.close()
+        return self.verdict
+
+    def _advance(self) -> None:
+        try:
+            yielded = self.coroutine.send(None)
+            while yielded is not SUSPEND:
+                yielded = self.coroutine.throw(UsageError(FOREIGN_AWAIT))
+            head = self.run.head
+            if (head.asking or head.parked) and not self.dead:
+                self.busy = True
+                retries.attend(self.run, self.gated)
+                self.busy = False
+        except StopIteration as stop:
+            self.verdict = self.verdict or self._returned(stop.value)
+        except (Spinning, Halted, MemoryError, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self.verdict = self.verdict or self._raised(error)
+
+    def _returned(self, value: object) -> Verdict:
+        if self.replaying:
+            return self._mismatch("returns")
+        try:
+            self.check_all_awaited()
+            result = self.workflow.signature.result.encode(value)
+            return Returned(check_payload(self.run.tx.settings, "the result", result))
+        except Refusal as error:
+            return Raised(Failure.of(type(error)(f"the result of {self.workflow.name} can't be stored: {error}")))
+        except UsageError as error:
+            return Raised(Failure.of(error))
+
+    def _raised(self, error: BaseException) -> Verdict:
+        failure = Failure.of(error)
+        return self._mismatch(f"raises {failure}", failure.traceback) if self.replaying else Raised(failure)
+
+    def check_all_awaited(self) -> None:
+        for builder in self.unawaited:
+            raise UsageError(f"{builder} was never awaited, so it didn't happen: write `await {builder}`")
+
+    def check_alive(self) -> None:
+        if self.dead:
+            raise GeneratorExit
+        if self.busy:
+            raise UsageError("ctx can't be used inside a side effect or a `when`: call it from the workflow itself")
+
+    def recorded(self, kind: str, name: str) -> Step | None:
+        """The step that this call made before, or None once the history is used up."""
+        if self.dead or self.busy:
+            self.check_alive()
+        if self.position >= self.run.head.reached:
+            return None
+        step = self._next_recorded()
+        if step.name != name or step.kind != kind:
+            self.stop(self._mismatch(f"asks for {kind} {name}".rstrip()))
+        self.position += 1
+        return step
+
+    def _next_recorded(self) -> Step:
+        while (step := self.run.step(self.position)).of:
+            self.position += 1
+        return step
+
+    def _mismatch(self, instead: str, traceback: str = "") -> Blocked:
+        step = self._next_recorded()
+        recorded = f"{step.kind} {step.name}".rstrip()
+        message = f"step {step.number} was recorded as {recorded}, but the code now {instead}"
+        return Blocked(Failure("NonDeterminism", message, traceback, step=step.name))
+
+    def record(self, kind: str, name: str, args: bytes | None = None) -> Step:
+        run = self.run
+        head, limit = run.head, run.tx.settings.max_history
+        if head.count - head.first >= limit // 10:
+            self.check_history(1)
+            if head.count - head.first == limit // 10:
+                logger.warning("run %s has %d history entries; use ctx.continue_as_new", run.id, limit // 10)
+        step = run.add(kind, name, args)
+        self.position = head.reached = head.count
+        return step
+
+    def check_history(self, more: int) -> None:
+        head, settings = self.run.head, self.run.tx.settings
+        if (entries := head.count - head.first + more) > settings.max_history:
+            self.stop(Raised(Failure.of(settings.exceeded("max_history", "history entries of the run", entries))))
+
+    def decode(self, step: Step, codec: Codec) -> Any:
+        assert step.result is not None
+        self.weight += len(step.result)
+        try:
+            return codec.decode(step.result)
+        except InvalidInput as error:
+            message = f"the value recorded at step {step.number} ({step.kind} {step.name}) doesn't fit the code"
+            self.stop(Blocked(Failure("UndecodableValue", f"{message}: {error}", step=step.name)))
+
+    def stop(self, verdict: Verdict) -> NoReturn:
+        """Ends the code from inside, in a way that its `except` and `finally` can't undo."""
+        self.verdict, self.dead = self.verdict or verdict, True
+        raise GeneratorExit
+
+    def close(self) -> None:
+        self.dead = True
+        if self.coroutine.cr_frame is not None:  # type: ignore[attr-defined]
+            with contextlib.suppress(Exception, GeneratorExit, Spinning):
+                guarded(self, self.coroutine.close)
+        self.gated.clear()
+        self.unawaited.clear()

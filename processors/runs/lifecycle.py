@@ -1,0 +1,187 @@
+"""How a run starts, starts over, ends and is pruned."""
+
+import hashlib
+
+import msgspec
+
+from sagastream.processors.catalog import Catalog, Workflow
+from sagastream.processors.runs import children, rollback, signals
+from sagastream.processors.runs.records import CANCELLED, CHILD, COMPENSATION, COMPLETED, START, WAITING, Head, Step
+from sagastream.processors.runs.run import Run, brief
+from sagastream.processors.tx import Tx, to_json
+from sagastream.schemas.durations import millis
+from sagastream.schemas.errors import Failure, Refusal, RunConflict
+from sagastream.schemas.limits import check_name, check_payload, check_tags, tag_texts
+from sagastream.schemas.messages import RunEnded, Start
+from sagastream.schemas.runs import Ending
+
+_MOST_WATCHERS = 100  # a client that is pushed out asks again
+_MOST_ENTITIES = 200
+_PRUNED_AT_ONCE = 5_000
+
+
+def create(catalog: Catalog, tx: Tx, run_id: str, start: Start) -> Run:
+    settings, link = tx.settings, start.parent
+    check_name(settings, "a run's id", run_id)
+    if start.tenant is not None:
+        check_name(settings, "a tenant", start.tenant)
+    if start.trace is not None:
+        check_name(settings, "a traceparent", start.trace)
+    args = check_payload(settings, "the arguments", bytes(start.args))
+    head = Head(workflow=start.workflow, fingerprint=_fingerprint(args), started=tx.now, parent=link)
+    head.tenant, head.trace = start.tenant, start.trace
+    tags = tag_texts(start.tags) if start.tags else None
+    if link is None:
+        workflow = catalog.workflow(start.workflow, start.version)
+        args = check_payload(settings, "the arguments", workflow.signature.normalize(args))
+        head.version, head.incarnation = workflow.version, tx.new_id()
+        head.connection, head.queue = workflow.connection or catalog.connection, workflow.queue or catalog.queue
+        if start.timeout is not None:
+            head.timeout = millis(start.timeout)
+        if workflow.tags:
+            tags = {**workflow.tags, **(tags or {})}
+    else:  # its parent has read its definition, so a pod that lacks that can still create it, blocked
+        head.version, head.incarnation = start.version, children.incarnation(link.incarnation, link.step)
+        head.connection, head.queue = link.connection, link.queue
+        head.timeout = max(link.deadline - tx.now, 0) if link.deadline else None
+    head.tags = tags and check_tags(settings, tags)
+
+    run = Run(catalog, tx, run_id, head)
+    step = run.add(START, head.workflow, args)
+    if start.delay is not None and (delay := millis(start.delay)):
+        step.state, step.wake, head.pending = WAITING, tx.now + delay, True
+    else:
+        begin(run, step)
+    return run
+
+
+def _fingerprint(args: bytes) -> bytes:
+    return hashlib.blake2b(args, digest_size=12).digest()
+
+
+def check_repeat(run: Run, start: Start) -> None:
+    """Refuses a start whose id is taken, unless it asks for the same thing."""
+    head = run.head
+    if start.parent is not None:
+        raise RunConflict(f"the id {run.id} is taken by another run")
+    if start.workflow != head.workflow:
+        raise RunConflict(f"run {run.id} exists, and is a run of {head.workflow}, not of {start.workflow:.100}")
+    args = check_payload(run.tx.settings, "the arguments", bytes(start.args))
+    if _fingerprint(args) != head.fingerprint:
+        signature = run.catalog.workflow(head.workflow, head.version).signature
+        if signature.decode(signature.normalize(args)) != signature.decode(run.step(0).args or b""):
+            raise RunConflict(f"run {run.id} exists with other arguments; use another id for another run")
+
+
+def begin(run: Run, step: Step) -> None:
+    """The start's time has come."""
+    head = run.head
+    timeout = head.timeout
+    if timeout is None and head.parent is None:
+        workflow = run.catalog.workflows.get(head.workflow, {}).get(head.version)
+        timeout = run.catalog.timeout if workflow is None or workflow.timeout is None else workflow.timeout
+    head.deadline = 0 if timeout is None else run.tx.now + timeout
+    head.pending, head.reached, run.stirred = False, head.count, True
+    run.end(step, COMPLETED)
+    if not head.first:
+        parent = head.parent and head.parent.run_id
+        run.emit(
+            "run.started",
+            {"workflow": head.workflow, "version": head.version, "parent": parent, "tags": head.tags or {}},
+        )
+
+
+def continue_as_new(run: Run, workflow: Workflow, args: bytes) -> None:
+    """Called once the old history's open steps have been stopped. Step numbers go on, so keys stay distinct."""
+    head = run.head
+    run.spill()
+    steps = list(run.steps())
+    carried = {step.number for step in steps if _is_unsettled(step)}
+    carried |= {step.of for step in steps if step.number in carried and step.kind == COMPENSATION}
+    carried |= {step.undo.step for step in steps if step.number in carried and step.undo and step.undo.step}
+    for step in steps:
+        if step.number and step.number not in carried:  # the first start stays, to judge repeats by
+            run.drop_step(step.number)
+    head.carried, head.first, head.version = tuple(sorted(carried)), head.count, workflow.version
+    # By way of a timer, so that a workflow that does nothing else can't keep a turn from ending.
+    step = run.add(START, head.workflow, args)
+    step.state, step.wake = WAITING, run.tx.now
+
+
+def _is_unsettled(step: Step) -> bool:
+    left_to_itself = step.kind == CHILD and not step.disowned and not step.stopping
+    return not step.ended or step.listed or (bool(step.unreported) and not left_to_itself)
+
+
+def complete(run: Run, result: bytes) -> None:
+    run.head.closing, run.head.result = COMPLETED, result
+    rollback.stop_all(run, wait=False)
+
+
+def cancel(run: Run, status: str, error: Failure, *, compensate: bool) -> bool:
+    """Says whether it took effect. Nothing interrupts a rollback."""
+    if run.head.closing:
+        return False
+    if compensate:
+        rollback.begin(run, status, error)
+    else:
+        run.head.closing, run.head.error = CANCELLED, error
+        rollback.stop_all(run, wait=False, plain_cancel=True)
+    return True
+
+
+def finish(run: Run) -> None:
+    """Tells everyone who is owed the run's end."""
+    head, tx = run.head, run.tx
+    assert head.closing is not None
+    head.ended, run.republish = head.clock, True
+    payload: dict[str, object] = {"workflow": head.workflow, "unresolved": list(head.unresolved or ())}
+    if head.result is not None:
+        payload["result"] = msgspec.Raw(head.result)
+    else:
+        payload["error"] = brief(head.error)
+    run.emit(f"run.{head.closing}", payload)
+    tx.stats.runs_ended[head.closing] += 1
+    if head.parent is not None:
+        children.report(run)
+    if head.watchers or head.entities:
+        _notify(run)
+
+
+def watch(run: Run, caller: str, call: int) -> None:
+    run.head.watchers = (*run.head.watchers[1 - _MOST_WATCHERS :], (caller, call))
+    if run.head.ended:
+        _notify(run)
+
+
+def watch_for_entity(run: Run, entity: str, token: str) -> None:
+    head = run.head
+    if (entity, token) not in head.entities:
+        if len(head.entities) >= _MOST_ENTITIES:
+            raise Refusal(f"run {run.id} is already awaited by {_MOST_ENTITIES} entities, which is the most")
+        head.entities += ((entity, token),)
+    if head.ended:
+        _notify(run)
+
+
+def _notify(run: Run) -> None:
+    head, tx = run.head, run.tx
+    assert head.closing is not None
+    ending = Ending(head.workflow, head.version, head.closing, msgspec.Raw(head.result or to_json(head.error)))
+    for caller, call in head.watchers:
+        tx.tell(caller, call, ending)
+    for entity, token in head.entities:
+        tx.send(RunEnded(entity, token, run.id, ending.status, ending.value))
+    head.watchers = head.entities = ()
+
+
+def prune(run: Run) -> None:
+    """Deletes a run that has been finished for the retention time. Its row stays."""
+    head, tx = run.head, run.tx
+    if not signals.forget(run, _PRUNED_AT_ONCE):
+        tx.put(f"r{run.id}", head, tx.now)
+        return
+    for number in {0, *head.carried, *range(head.first, head.count)}:
+        if head.count - number > len(head.steps):
+            run.drop_step(number)
+    tx.delete(f"r{run.id}")

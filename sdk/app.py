@@ -1,0 +1,235 @@
+"""`App`: where a team registers its actions, workflows, listeners and entities."""
+
+import inspect
+import os
+import re
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, TypeVar, overload
+
+from sagastream.processors.catalog import (
+    REGISTERED,
+    Action,
+    Catalog,
+    ClosePolicy,
+    Connection,
+    FailurePolicy,
+    Version,
+    Workflow,
+    one_of,
+    suggestion,
+)
+from sagastream.processors.entities.model import Model
+from sagastream.schemas.durations import Duration, millis
+from sagastream.schemas.entity_messages import Receipt
+from sagastream.schemas.errors import UsageError
+from sagastream.schemas.events import LIFECYCLE_TYPES, Event
+from sagastream.schemas.limits import TagValue, tag_texts
+
+F = TypeVar("F", bound=Callable[..., Any])
+W = TypeVar("W", bound=Callable[..., Coroutine[Any, Any, Any]])
+L = TypeVar("L", bound=Callable[[Event], object])
+
+_TOPIC_PART = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
+
+
+class App:
+    """The options are defaults for the app's workflows and actions. `entities` is a YAML file, or a folder of them."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        entities: str | os.PathLike[str] | None = None,
+        timeout: Duration | None = None,
+        close_policy: ClosePolicy = "abandon",
+        on_compensation_failure: FailurePolicy = "stop",
+        connection: Connection = "direct",
+        queue: str = "default",
+    ) -> None:
+        model = Model.empty()
+        if entities is not None:
+            from sagastream.processors.entities.loader import load  # the YAML and expression parsers load slowly
+
+            model = load(entities)
+        self.catalog = Catalog(
+            topic_part("an app's name", model.app if name is None else name),
+            model,
+            None if timeout is None else millis(timeout),
+            one_of("close_policy", close_policy, ClosePolicy),
+            one_of("on_compensation_failure", on_compensation_failure, FailurePolicy),
+            one_of("connection", connection, Connection),
+            topic_part("a queue's name", queue),
+        )
+        self.lifespans: list[Callable[..., Any]] = []
+        for action in model.actions:
+            self._add_action(Action(action, _stand_in(action), intent=True))
+
+    @property
+    def name(self) -> str:
+        return self.catalog.name
+
+    @overload
+    def action(self, function: F, /) -> F: ...
+    @overload
+    def action(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        tries: int | None = None,
+        backoff: Duration = "1s",
+        timeout: Duration = "5m",
+        connection: Connection | None = None,
+        queue: str | None = None,
+    ) -> Callable[[F], F]: ...
+    def action(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        tries: int | None = None,
+        backoff: Duration = "1s",
+        timeout: Duration = "5m",
+        connection: Connection | None = None,
+        queue: str | None = None,
+    ) -> Any:
+        """Registers an `async` or plain function as an action. It stays callable as it is.
+
+        `tries` defaults to 1 as a step and 5 as a compensation. `backoff` is the first wait between tries, which
+        doubles up to a minute. `timeout` bounds one try.
+        """
+        if tries is not None and (not isinstance(tries, int) or tries < 1):
+            raise UsageError(f"tries counts the first try too, so it is a whole number from 1; got {tries!r}")
+        if not millis(timeout):
+            raise UsageError("an action's timeout must be longer than zero")
+        options = (tries, millis(backoff), millis(timeout), *_routing(connection, queue))
+
+        def register(function: F) -> F:
+            self._add_action(Action(_name_of(function, name, "action"), function, *options))
+            return function
+
+        return register if function is None else register(function)
+
+    def _add_action(self, action: Action) -> None:
+        if action.name in self.catalog.actions:
+            raise UsageError(f"app {self.name} already has an action {action.name!r}: give one of them another name=")
+        self.catalog.actions[action.name] = action
+        self.catalog.by_function[action.function] = REGISTERED[action.function] = action
+
+    @overload
+    def workflow(self, function: W, /) -> W: ...
+    @overload
+    def workflow(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        version: Version = None,
+        timeout: Duration | None = None,
+        tags: Mapping[str, TagValue] | None = None,
+        connection: Connection | None = None,
+        queue: str | None = None,
+        close_policy: ClosePolicy | None = None,
+    ) -> Callable[[W], W]: ...
+    def workflow(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        version: Version = None,
+        timeout: Duration | None = None,
+        tags: Mapping[str, TagValue] | None = None,
+        connection: Connection | None = None,
+        queue: str | None = None,
+        close_policy: ClosePolicy | None = None,
+    ) -> Any:
+        """Registers `async def f(ctx, ...)` as a workflow. `close_policy` applies when it runs as a child."""
+        if version == "" or type(version) not in (int, str, type(None)):
+            raise UsageError(f"a version is a whole number or text that isn't empty; got {version!r}")
+        options = (
+            version,
+            None if timeout is None else millis(timeout),
+            tag_texts(tags),
+            *_routing(connection, queue),
+            None if close_policy is None else one_of("close_policy", close_policy, ClosePolicy),
+        )
+
+        def register(function: W) -> W:
+            workflow = Workflow(_name_of(function, name, "workflow"), function, *options)
+            if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+                raise UsageError(f"write the workflow as `async def {workflow.name}(ctx: Context, ...)`")
+            versions = self.catalog.workflows.setdefault(workflow.name, {})
+            if str(version) in map(str, versions):
+                raise UsageError(
+                    f"app {self.name} already has a workflow {workflow.name!r}: give this one a new version="
+                )
+            versions[version] = self.catalog.by_function[function] = REGISTERED[function] = workflow
+            return function
+
+        return register if function is None else register(function)
+
+    def intent(self, action: str) -> Callable[..., Receipt]:
+        """An entity's action, to use wherever an action can stand: `ctx.action(reserve, sku=s)`."""
+        known = self.catalog.entities.actions
+        if action not in known:
+            raise UsageError(f"the entities of app {self.name} have no action {action!r}{suggestion(action, known)}")
+        return self.catalog.actions[action].function
+
+    def on(self, event_type: str) -> Callable[[L], L]:
+        """Registers a listener for a lifecycle or entity event, or for "*". It is called at least once for each."""
+        known = {"*", *LIFECYCLE_TYPES, *self.catalog.entities.event_types}
+        if not isinstance(event_type, str):
+            raise UsageError('name the event to listen to, as in @app.on("run.failed")')
+        if event_type not in known:
+            raise UsageError(f"app {self.name} has no event {event_type!r}{suggestion(event_type, known)}")
+
+        def register(listener: L) -> L:
+            self.catalog.listeners.append((event_type, listener))
+            return listener
+
+        return register
+
+    def lifespan(self, function: F) -> F:
+        """Registers a generator, async or plain, that opens a pod's resources, yields, and closes them."""
+        inner = inspect.unwrap(function)
+        if not (inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner)):
+            raise UsageError("a lifespan opens its resources, then has a `yield`, and then closes them")
+        self.lifespans.append(function)
+        return function
+
+    def check(self) -> None:
+        """Raises `UsageError` if an annotation can't be used. They are read late, so that they may refer ahead."""
+        for definition in self.catalog.by_function.values():
+            _ = definition.signature
+
+
+def topic_part(what: str, name: str | None) -> str:
+    if not isinstance(name, str) or not _TOPIC_PART.fullmatch(name):
+        raise UsageError(
+            f"{what} is part of topic names: use up to 100 letters, digits, '.', '_' and '-'; got {name!r}"
+        )
+    return name
+
+
+def _routing(connection: str | None, queue: str | None) -> tuple[str | None, str | None]:
+    return (
+        None if connection is None else one_of("connection", connection, Connection),
+        None if queue is None else topic_part("a queue's name", queue),
+    )
+
+
+def _name_of(function: object, name: str | None, decorator: str) -> str:
+    name = name or getattr(function, "__name__", None)
+    if not callable(function) or not isinstance(name, str):
+        raise UsageError(f'write @app.{decorator} or @app.{decorator}(name="...") above a function; got {function!r}')
+    return name
+
+
+def _stand_in(action: str) -> Callable[..., Any]:
+    def intent(**input: Any) -> Any:
+        raise UsageError(f"{action} is an entity's action: write ctx.action(...) or client.intent({action!r}, ...)")
+
+    intent.__name__ = action
+    return intent

@@ -1,0 +1,44 @@
+"""Holds an app's `@app.lifespan` resources open, on the event loop that its async actions use."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+from collections.abc import Iterator
+
+from sagastream.app import App
+from sagastream.processors.workers.event_loop import shared_loop
+
+
+@contextlib.contextmanager
+def opened(app: App) -> Iterator[None]:
+    if not app.lifespans:
+        yield
+        return
+    ready: concurrent.futures.Future[None] = concurrent.futures.Future()
+    done: concurrent.futures.Future[None] = concurrent.futures.Future()
+    holding = asyncio.run_coroutine_threadsafe(_hold(app, ready, done), shared_loop())
+    try:
+        concurrent.futures.wait([ready, holding], return_when=concurrent.futures.FIRST_COMPLETED)
+        if ready.done():
+            yield
+    finally:
+        done.set_result(None)
+        holding.result()
+
+
+async def _hold(app: App, ready: concurrent.futures.Future[None], done: concurrent.futures.Future[None]) -> None:
+    # One task opens and closes everything, as task groups and cancel scopes require.
+    async with contextlib.AsyncExitStack() as stack:
+        for lifespan in app.lifespans:
+            if inspect.isasyncgenfunction(lifespan):
+                lifespan = contextlib.asynccontextmanager(lifespan)
+            elif inspect.isgeneratorfunction(lifespan):
+                lifespan = contextlib.contextmanager(lifespan)
+            resource = lifespan(app) if inspect.signature(lifespan).parameters else lifespan()
+            if isinstance(resource, contextlib.AbstractAsyncContextManager):
+                await stack.enter_async_context(resource)
+            else:
+                stack.enter_context(resource)
+        ready.set_result(None)
+        await asyncio.wrap_future(done)

@@ -1,0 +1,120 @@
+"""A client's connection to one app: its log, its replies, its lists, and on the embedded host its engine."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sagastream import hosts
+from sagastream.app import App, topic_part
+from sagastream.processors.catalog import Catalog
+from sagastream.processors.runs.guard import in_workflow
+from sagastream.schemas.errors import UsageError
+from sagastream.schemas.messages import Request
+from sagastream.schemas.settings import Settings
+from sagastream.schemas.tables import Table
+from sagastream.topics.calls import Answer, Calls
+from sagastream.topics.log import Log
+
+if TYPE_CHECKING:
+    from sagastream.engine import Engine
+    from sagastream.processors.downstream.warehouses.queries import Queries
+
+CHECK_SECONDS = 0.5  # between a waiting call's looks at whether an answer can still come
+
+
+def refuse_in_workflow() -> None:
+    if in_workflow():
+        raise UsageError(
+            "workflow code can't use a client, since a replay would repeat the call. To run a workflow, write "
+            "`await ctx.child(workflow, ...)`; for anything else, use the client inside an action"
+        )
+
+
+class Session:
+    def __init__(
+        self,
+        app: App | str,
+        settings: Settings,
+        log: Log,
+        *,
+        cache: Path | None,
+        threaded: bool = True,
+        owns_log: bool = False,
+    ) -> None:
+        self.name = app if isinstance(app, str) else app.name
+        self.catalog: Catalog | None = None if isinstance(app, str) else app.catalog
+        self.settings = settings
+        self.log = log
+        self.engine: Engine | None = None  # one that runs in this process, whose failure its calls should raise
+        self.closed = False
+        # Closed last to first: actions that finish while an engine drains may still use this client.
+        self.resources = contextlib.ExitStack()
+        if owns_log:
+            self.resources.callback(log.close)
+        self.resources.callback(self._shut)
+        self._cache = cache
+        self._threaded = threaded
+        self._lock = threading.Lock()
+        self._calls: Calls | None = None
+        self._queries: dict[tuple[str, ...], Queries] = {}
+
+    @classmethod
+    def open(cls, app: App | str, url: str | os.PathLike[str] | None) -> "Session":
+        refuse_in_workflow()
+        if not isinstance(app, App):
+            topic_part("an app's name", app)
+        settings = Settings.load(url=None if url is None else os.fspath(url))
+        embedded = isinstance(app, App) and not hosts.is_kafka(settings)
+        log = hosts.open_log(app.catalog if isinstance(app, App) else app, settings, processes=embedded)
+        session = cls(app, settings, log, cache=hosts.cache_folder(settings), owns_log=True)
+        if embedded and isinstance(app, App):
+            from sagastream.engine import Engine
+
+            try:
+                session.engine = Engine(app, log, settings)
+            except BaseException:
+                session.close()
+                raise
+            session.resources.callback(session.engine.close, patiently=True)
+        return session
+
+    @property
+    def calls(self) -> Calls:
+        """Made on first use, since a client that only lists needs no replies."""
+        with self._lock:
+            if self._calls is None:
+                self._calls = Calls(self.log, threaded=self._threaded)
+            return self._calls
+
+    def send(self, requests: Sequence[tuple[str, Request]]) -> list[Answer]:
+        self.log.require_pod()
+        return self.calls.send(requests)
+
+    def queries(self, tables: list[Table]) -> "Queries":
+        from sagastream.processors.downstream.warehouses.queries import Queries
+
+        with self._lock:
+            names = tuple(table.name for table in tables)
+            if names not in self._queries:
+                self._queries[names] = Queries(self.log, self.name, tables, self.settings.warehouse, self._cache)
+            return self._queries[names]
+
+    def check(self) -> None:
+        """Raises if no answer can come any more."""
+        if self.closed:
+            raise UsageError("this client is closed: use its runs inside its `with` block, or connect again")
+        if self.engine is not None:
+            self.engine.check()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.resources.close()
+
+    def _shut(self) -> None:
+        self.closed = True
+        for each in (self._calls, *self._queries.values()):
+            if each is not None:
+                each.close()
