@@ -12,6 +12,7 @@ from sagastream.processors.entities.machine import Entities
 from sagastream.processors.holding import Holding
 from sagastream.processors.machine import Machine
 from sagastream.processors.projections.machine import Rows
+from sagastream.processors.replays import Replays
 from sagastream.processors.runs.machine import Runs
 from sagastream.processors.tx import Tx
 from sagastream.schemas import wire
@@ -38,6 +39,7 @@ class Partition:
         self._holding = Holding(tx)
         self.runs = Runs(catalog, tx, self._holding, live_bytes)
         self._machines: list[Machine] = [self.runs, Entities(catalog.entities, tx), Rows(catalog.entities.tables, tx)]
+        self._machines.append(Replays(tx))
         self._routes = {kind: machine for machine in self._machines for kind in machine.messages}
         owners: list[Machine | Holding] = [*self._machines, self._holding]
         self._owners = {ord(prefix): owner for owner in owners for prefix in owner.prefixes}

@@ -44,6 +44,16 @@ class Sweep(Message, tag="sweep"):
     hops: int
 
 
+class Replay(Request, tag="replay"):
+    """Carries a dead letter back to its `source` topic. Answered with whether this request was the first for it."""
+
+    letter: str
+    source: str
+    key: bytes | None
+    value: bytes
+    headers: dict[str, bytes]
+
+
 class ParentLink(Struct, forbid_unknown_fields=True, gc=False):
     """The step that started a child, and what the child takes from it."""
 

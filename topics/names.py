@@ -7,6 +7,7 @@ EVENTS = "events"
 CHANGELOG = "changelog"
 REPLIES = "replies"
 DEAD_LETTERS = "dead-letters"
+REPLAYS = "replays"  # which dead letters were sent again
 TASKS = "tasks."
 PROJECTION = "projection."
 

@@ -8,7 +8,7 @@ from sagastream.topics.log import Layout
 PODS = "processors"  # the group of the pods, and the start of their transactional ids
 # Events are written to the partition of the run or entity by number, so they are tied to the same count.
 COPARTITIONED = (*names.INPUTS, names.CHANGELOG, names.EVENTS)
-CORE = (*COPARTITIONED, names.REPLIES, names.DEAD_LETTERS)
+CORE = (*COPARTITIONED, names.REPLIES, names.DEAD_LETTERS, names.REPLAYS)
 
 _HOUR = 3_600_000
 _SLACK_BYTES = 512 << 10
