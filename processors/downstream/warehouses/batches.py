@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
 
 from sagastream.topics.log import Log, Offsets, Reader, Record
 
@@ -39,7 +41,7 @@ def batches_until(
 
 
 def by_topic(records: Sequence[Record]) -> dict[str, list[Record]]:
-    batch = defaultdict(list)
-    for record in records:
-        batch[record.topic].append(record)
+    batch: dict[str, list[Record]] = defaultdict(list)
+    for topic, run in groupby(records, attrgetter("topic")):
+        batch[topic] += run
     return batch

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
 from sagastream.schemas.errors import UsageError
-from sagastream.schemas.tables import ColumnType, Index, Table
+from sagastream.schemas.tables import Index, Table
 
 BOOKMARKS = "_sagastream"
 VERSION = "_version"
@@ -24,6 +24,7 @@ class Bookmark(Struct, frozen=True):
     # Every column and index that any release has declared. All sinks load this shape, whatever their own code says.
     table: Table
     offsets: dict[int, int] = {}  # by partition
+    loaded_at: int = 0  # epoch seconds
     # Added columns, until the rows that were loaded without them have been read again.
     unfilled: tuple[str, ...] = ()
 
@@ -100,13 +101,9 @@ def _check_distinct(warehouse: Warehouse, what: str, names: Sequence[str]) -> No
         raise UsageError(f"{warehouse.name} can't tell the {what} {clashing} apart. Rename one.")
 
 
-def _definition(warehouse: Warehouse, column: str, kind: ColumnType) -> str:
-    return f"{warehouse.quote(column)} {warehouse.types[kind]}{warehouse.collation if kind == 'TEXT' else ''}"
-
-
 def _create(warehouse: Warehouse, table: Table) -> Table:
     _check_distinct(warehouse, f"columns of {table.name!r}", [*table.columns, VERSION])
-    columns = ", ".join(_definition(warehouse, *column) for column in table.columns.items())
+    columns = ", ".join(warehouse.definition(*column) for column in table.columns.items())
     warehouse.run(
         f"CREATE TABLE {warehouse.quote(table.name)} "
         f"({columns}, {VERSION} BIGINT NOT NULL, PRIMARY KEY ({warehouse.listed(table.primary_key)}))"
@@ -120,7 +117,7 @@ def _widen(warehouse: Warehouse, bookmark: Bookmark, declared: Table) -> Bookmar
     indexes = [index for index in dict.fromkeys(declared.indexes) if index not in held.indexes]
     _check_distinct(warehouse, f"columns of {held.name!r}", [*held.columns, *columns, VERSION])
     for column in columns.items():
-        warehouse.run(f"ALTER TABLE {warehouse.quote(held.name)} ADD COLUMN {_definition(warehouse, *column)}")
+        warehouse.run(f"ALTER TABLE {warehouse.quote(held.name)} ADD COLUMN {warehouse.definition(*column)}")
     for index in indexes:
         _create_index(warehouse, held.name, index)
     table = replace(held, columns=held.columns | columns, indexes=(*held.indexes, *indexes))

@@ -1,16 +1,21 @@
 """Loads tables up to a fixed point in their topics, for `sink --once` and for a client's cache."""
 
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sagastream.processors.downstream.warehouses.batches import batches_until, by_topic, has_reached
 from sagastream.processors.downstream.warehouses.catalog import Mismatch
-from sagastream.processors.downstream.warehouses.loader import Loader
+from sagastream.processors.downstream.warehouses.loader import Loader, Overtaken, logger
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
 from sagastream.topics.log import Log, Offsets
 
+# Compaction keeps a delete for seven days. This is a day less, since the last load may have had a backlog.
+_DELETES_KEPT_SECONDS = 6 * 24 * 3600
+
 
 def checked_ends(log: Log, warehouse: Warehouse, loaders: Sequence[Loader]) -> Offsets:
-    """The ends of the loaders' topics. A bookmark beyond them would skip the rows that come next."""
+    """The ends of the loaders' topics. Checks that loading from each bookmark up to them will miss nothing."""
     ends = log.ends([loader.topic for loader in loaders])
     for loader in loaders:
         if not has_reached(ends, loader.offsets):
@@ -18,6 +23,12 @@ def checked_ends(log: Log, warehouse: Warehouse, loaders: Sequence[Loader]) -> O
                 f"the table {loader.name!r} in {warehouse.name} is ahead of its topic, which must have "
                 "been re-created or restored. Drop the table and a sink will load it again."
             )
+        # A gap of one is only the mark that ends a transaction: a delete takes two records.
+        behind = any(ends[place] > offset + 1 for place, offset in loader.offsets.items())
+        if behind and time.time() - loader.bookmark.loaded_at > _DELETES_KEPT_SECONDS:
+            logger.info("Loading %r afresh, since its topic may no longer hold all the deletes it missed.", loader.name)
+            with suppress(Overtaken):  # its next load then finds that out too
+                loader.start_over()
     return ends
 
 

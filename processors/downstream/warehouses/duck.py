@@ -1,18 +1,21 @@
 """DuckDB. A process that writes a file locks out all others, so the file is open only during a session."""
 
 import decimal
+import functools
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import msgspec
 
-from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Unfit, Warehouse
+from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Columns, Unfit, Warehouse
 from sagastream.schemas.errors import SagastreamError, Unavailable, UsageError
 from sagastream.schemas.tables import ColumnType
 
@@ -37,6 +40,11 @@ _CREATION_SECONDS = 1
 
 # The operating system's lock on a file doesn't tell the threads of one process apart.
 _turns: dict[Path, threading.RLock] = {}
+
+
+@functools.cache
+def _row_type(*fields: str) -> type:
+    return msgspec.defstruct("Row", fields, gc=False)
 
 
 class Unreadable(UsageError):
@@ -110,25 +118,25 @@ class DuckDB(Warehouse):
         return Unavailable(text) if isinstance(error, passing) else UsageError(text)
 
     @contextmanager
-    def staged(self, rows: bytes, columns: Mapping[str, ColumnType]) -> Iterator[tuple[str, object]]:
-        # The file reader is eight times as fast as parsing a bound text.
-        types = ", ".join(f"{name}: '{self.types[kind]}'" for name, kind in columns.items())
+    def staged(self, rows: Columns) -> Iterator[tuple[str, Sequence[object]]]:
+        # The JSON reader is built in, and takes a file several times as fast as it takes a bound text.
+        types = ", ".join(f"{name}: '{self.types[kind]}'" for name, kind in rows.types.items())
+        options = f"format = 'array', records = true, hive_partitioning = false, columns = {{{types}}}"
         try:
             with tempfile.NamedTemporaryFile(prefix="sagastream-", suffix=".json") as file:
-                file.write(rows)
+                file.write(msgspec.json.encode(list(map(_row_type(*rows.types), *rows.values))))
                 file.flush()
-                options = f"format = 'array', records = true, hive_partitioning = false, columns = {{{types}}}"
-                yield f"read_json($1, {options}) AS staged", file.name
+                yield f"read_json($1, {options})", [file.name]
         except OSError as error:
             raise Unavailable(f"rows for {self.name} can't be put in a temporary file: {error}") from None
 
-    def check(self, number: Decimal) -> None:
+    def check(self, numbers: Sequence[Decimal]) -> None:
+        super().check(numbers)
         try:
-            if _EXACT.quantize(number, _SMALLEST).is_finite():
-                return
+            list(map(_EXACT.quantize, numbers, repeat(_SMALLEST)))
         except decimal.DecimalException:
-            pass
-        raise Unfit(f"DuckDB keeps {_DIGITS - _SCALE} digits before the point and {_SCALE} after: got {number!s:.80}")
+            limits = f"{_DIGITS - _SCALE} digits before the point and {_SCALE} after"
+            raise Unfit(f"DuckDB keeps {limits}: got {', '.join(map(str, numbers)):.80}") from None
 
     def stored(self, identifier: str) -> str:
         return identifier.translate(_ASCII_LOWER)

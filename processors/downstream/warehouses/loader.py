@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from sagastream.processors.downstream.warehouses.batches import batches_until
 from sagastream.processors.downstream.warehouses.catalog import VERSION, Bookmark, read_bookmark, write_bookmark
-from sagastream.processors.downstream.warehouses.rows import Changes, Packed, Packer
-from sagastream.processors.downstream.warehouses.warehouse import Unfit, Warehouse
+from sagastream.processors.downstream.warehouses.rows import Changes, Decoder
+from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
 from sagastream.schemas.errors import Failure, InvalidInput
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
@@ -50,7 +50,7 @@ class Loader:
             fit, refused = [], []
             for record in records:
                 try:
-                    self._changes.of([record])
+                    self._changes.check(record)
                     fit.append(record)
                 except Unfit as error:
                     refused.append((record, str(error)))
@@ -70,6 +70,13 @@ class Loader:
             self._move(filled := replace(self.bookmark, unfilled=()))
         self.bookmark = filled
 
+    def start_over(self) -> None:
+        """Empties the table, so that it is loaded from the start of its topic. Raises `Overtaken`."""
+        with self._warehouse.transaction():
+            self._move(emptied := replace(self.bookmark, offsets={}, unfilled=()))
+            self._warehouse.run(f"DELETE FROM {self._warehouse.quote(self.name)}")
+        self.bookmark = emptied
+
     def _halve(self, records: Sequence[Record], reached: dict[int, int], refused: Refused) -> None:
         """Finds the rows that only the warehouse can judge, such as a key too long for its index."""
         try:
@@ -85,7 +92,9 @@ class Loader:
     def _commit(self, records: Sequence[Record], reached: dict[int, int], refused: Refused) -> None:
         rows, keys = self._changes.of(records)
         refilling = bool(self.bookmark.unfilled)
-        bookmark = self.bookmark if refilling else replace(self.bookmark, offsets=self.bookmark.offsets | reached)
+        bookmark = self.bookmark
+        if not refilling:
+            bookmark = replace(bookmark, offsets=bookmark.offsets | reached, loaded_at=int(time.time()))
         with self._warehouse.transaction():
             self._move(bookmark)
             if refilling:
@@ -103,40 +112,32 @@ class Loader:
             raise Overtaken
         write_bookmark(self._warehouse, bookmark)
 
-    def _put(self, rows: Packed) -> None:
-        warehouse, packer, key = self._warehouse, self._changes.rows, self._table.primary_key
-        others = [warehouse.quote(column) for column in packer.fields if column not in key]
-        self._apply(
-            packer,
-            rows,
-            f"INSERT INTO {self._target} ({warehouse.listed(list(packer.fields))}) SELECT * FROM",
-            f"ON CONFLICT ({warehouse.listed(key)}) DO UPDATE SET "
-            + ", ".join(f"{column} = excluded.{column}" for column in others),
-        )
+    def _put(self, rows: Columns) -> None:
+        decoder, key = self._changes.rows, self._table.primary_key
+        others = [column for column in decoder.fields if column not in key]
+        values = ", ".join(f"staged.{field}" for field in decoder.fields.values())
+        insert = f"INSERT ({self._warehouse.listed(list(decoder.fields))}) VALUES ({values})"
+        self._merge(decoder, rows, key, f"{self._set(others)} WHEN NOT MATCHED THEN {insert}")
 
-    def _delete(self, keys: Packed) -> None:
-        packer = self._changes.keys
-        self._apply(packer, keys, f"DELETE FROM {self._target} USING", self._where(packer, self._table.primary_key))
+    def _delete(self, keys: Columns) -> None:
+        self._merge(self._changes.keys, keys, self._table.primary_key, "DELETE")
 
-    def _update(self, rows: Packed) -> None:
+    def _update(self, rows: Columns) -> None:
         """Touches only the very version that was loaded, so reading old records again turns no row back."""
-        packer, quote = self._changes.rows, self._warehouse.quote
-        sets = ", ".join(f"{quote(column)} = staged.{packer.fields[column]}" for column in self.bookmark.unfilled)
-        where = self._where(packer, (*self._table.primary_key, VERSION))
-        self._apply(packer, rows, f"UPDATE {self._target} SET {sets} FROM", where)
+        self._merge(self._changes.rows, rows, (*self._table.primary_key, VERSION), self._set(self.bookmark.unfilled))
 
-    @property
-    def _target(self) -> str:
-        return f"{self._warehouse.quote(self.name)} AS held"
+    def _set(self, columns: Sequence[str]) -> str:
+        quote, fields = self._warehouse.quote, self._changes.rows.fields
+        return "UPDATE SET " + ", ".join(f"{quote(column)} = staged.{fields[column]}" for column in columns)
 
-    def _where(self, packer: Packer, columns: Sequence[str]) -> str:
+    def _merge(self, decoder: Decoder, rows: Columns, by: Sequence[str], then: str) -> None:
+        if not rows.size:
+            return
         quote = self._warehouse.quote
-        return "WHERE " + " AND ".join(f"held.{quote(column)} = staged.{packer.fields[column]}" for column in columns)
-
-    def _apply(self, packer: Packer, packed: Packed, before: str, after: str) -> None:
-        if packed.size:
-            with self._warehouse.staged(packed.json, packer.types) as (source, value):
-                self._warehouse.run(f"{before} {source} {after}", value)
+        same = " AND ".join(f"held.{quote(column)} = staged.{decoder.fields[column]}" for column in by)
+        with self._warehouse.staged(rows) as (source, values):
+            sql = f"MERGE INTO {quote(self.name)} AS held USING {source} AS staged ON {same} WHEN MATCHED THEN {then}"
+            self._warehouse.run(sql, *values)
 
     def _report(self, refused: Refused) -> None:
         if not refused:

@@ -2,14 +2,17 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import psycopg
+from msgspec import Raw
+from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
 
-from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Unfit, Warehouse
+from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Columns, Unfit, Warehouse
 from sagastream.schemas.errors import SagastreamError, Unavailable, UsageError
 from sagastream.schemas.tables import ColumnType
 
@@ -23,6 +26,8 @@ _TYPES: dict[ColumnType, str] = {
     "TIMESTAMP": "TIMESTAMPTZ",
     "JSON": "JSONB",
 }
+_OLDEST_RELEASE = 15  # for MERGE, which inserts twice as fast as ON CONFLICT
+_STAGE = "pg_temp._sagastream_staged"
 _NAME_BYTES = 63
 _SYSTEM_COLUMNS = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
 _DEFAULTS = {
@@ -42,15 +47,21 @@ _BAD_URL = (
 )
 
 
+class _JsonDumper(Dumper):
+    def dump(self, obj: Raw) -> bytes | None:
+        return None if (text := bytes(obj)) == b"null" else text
+
+
 class PostgreSQL(Warehouse):
     types = _TYPES
     collation = ' COLLATE "C"'
     holds_nul = False
     # The timeouts keep a sink that freezes while it holds the lock from stopping the others for good.
+    # A table last seen empty would be scanned once for each row that goes into it, hence no `enable_seqscan`.
     begin = (
         "BEGIN ISOLATION LEVEL READ COMMITTED;"
         f"SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s';"
-        "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off;"
+        "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off; SET LOCAL enable_seqscan = off;"
         "SELECT pg_advisory_xact_lock(hashtext('sagastream'), hashtext(current_schema()))"
     )
     exists = "SELECT 1 WHERE to_regclass(quote_ident($1)) IS NOT NULL"
@@ -101,6 +112,10 @@ class PostgreSQL(Warehouse):
             if _DENIED.search(cause) or isinstance(error, psycopg.ProgrammingError):
                 raise UsageError(f"{self.name} turned us away. Check the warehouse URL: {cause}") from None
             raise Unavailable(f"{self.name} can't be reached: {cause}") from None
+        if self._connection.info.server_version < _OLDEST_RELEASE * 10_000:
+            self.close()
+            raise UsageError(f"{self.name} is too old. Use PostgreSQL {_OLDEST_RELEASE} or later.")
+        self._connection.adapters.register_dumper(Raw, _JsonDumper)
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         assert self._connection
@@ -119,9 +134,17 @@ class PostgreSQL(Warehouse):
         return Unavailable(text) if error.sqlstate.startswith(_PASSING) else UsageError(text)
 
     @contextmanager
-    def staged(self, rows: bytes, columns: Mapping[str, ColumnType]) -> Iterator[tuple[str, object]]:
-        types = ", ".join(f"{name} {self.types[kind]}" for name, kind in columns.items())
-        yield f"json_to_recordset(CAST(convert_from($1, 'UTF8') AS JSON)) AS staged({types})", rows
+    def staged(self, rows: Columns) -> Iterator[tuple[str, Sequence[object]]]:
+        assert self._connection
+        self.run(f"CREATE TABLE {_STAGE} ({', '.join(starmap(self.definition, rows.types.items()))})")
+        try:
+            with self._connection.cursor().copy(f"COPY {_STAGE} FROM STDIN") as copy:
+                for row in zip(*rows.values, strict=True):
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise self._translated(error) from None
+        yield _STAGE, ()
+        self.run(f"DROP TABLE {_STAGE}")  # after an error, the rollback does it
 
     def stored(self, identifier: str) -> str:
         if identifier in _SYSTEM_COLUMNS:

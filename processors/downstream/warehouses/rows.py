@@ -1,23 +1,20 @@
-"""Checks a topic's records against their table, and packs them as one JSON array for the warehouse.
+"""Checks a topic's records against their table, and turns them into columns for the warehouse.
 
 Left to themselves, the warehouses round 1.5 into an INT and disagree on much else, so types are checked here.
-Packed columns are named by position, which keeps users' identifiers out of the JSON readers.
 """
 
 import re
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from decimal import Decimal
-from itertools import starmap
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
-from msgspec.structs import astuple
 
 from sagastream.processors.downstream.warehouses.catalog import VERSION
-from sagastream.processors.downstream.warehouses.warehouse import Unfit, Warehouse
+from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
 from sagastream.schemas.tables import ColumnType, Table
 from sagastream.topics.log import Record
 
@@ -36,27 +33,20 @@ _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _DELETED = "_deleted"
 
 
-class Packed(NamedTuple):
-    json: bytes
-    size: int
-
-
-class Packer:
-    """Turns JSON objects into packed rows of some of a table's columns. It skips members that it doesn't know."""
+class Decoder:
+    """Reads some of a table's columns from JSON objects, into fields named by position. It skips other members."""
 
     def __init__(self, warehouse: Warehouse, columns: dict[str, ColumnType], required: Collection[str]) -> None:
         self._warehouse = warehouse
         self.fields = {column: f"c{position}" for position, column in enumerate(columns)}
-        self.types = {self.fields[column]: kind for column, kind in columns.items()}
+        self._types = {self.fields[column]: kind for column, kind in columns.items()}
         fields = [_field(self.fields[column], kind, column in required) for column, kind in columns.items()]
         # msgspec takes no quote, backslash or control character in a name, so a table with one goes by way of a dict.
-        self._plain = all(msgspec.json.encode(column) == f'"{column}"'.encode() for column in columns)
-        rename = {field: column for column, field in self.fields.items()} if self._plain else None
+        plain = all(msgspec.json.encode(column) == f'"{column}"'.encode() for column in columns)
+        rename = {field: column for column, field in self.fields.items()} if plain else None
         row = msgspec.defstruct("Row", [*fields, (_DELETED, bool, False)], rename=rename, kw_only=True, gc=False)
         decode = msgspec.json.Decoder(row).decode
-        self._decode = decode if self._plain else lambda text: decode(self._renamed(text))
-        self._packed = msgspec.defstruct("Packed", [*self.types, (_DELETED, bool, False)], omit_defaults=True, gc=False)
-        self._decimals = [attrgetter(field) for field, kind in self.types.items() if kind == "DECIMAL"]
+        self._decode = decode if plain else lambda text: decode(self._renamed(text))
 
     def _renamed(self, text: bytes) -> bytes:
         names = {**self.fields, _DELETED: _DELETED}
@@ -69,15 +59,12 @@ class Packer:
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise Unfit(f"the row doesn't fit its table: {error}") from None
 
-    def pack(self, rows: Sequence[Any]) -> Packed:
-        check = self._warehouse.check
-        for column in self._decimals:
-            for number in filter(None, map(column, rows)):
-                check(number)
-        packed = msgspec.json.encode(list(starmap(self._packed, map(astuple, rows))))
-        if not self._warehouse.holds_nul and b"\\u0000" in packed and _NUL.search(packed):
-            raise Unfit(f"{self._warehouse.name} can't hold NUL in text or JSON")
-        return Packed(packed, len(rows))
+    def columns(self, rows: Sequence[Any]) -> Columns:
+        values = [list(map(attrgetter(field), rows)) for field in self._types]
+        for kind, column in zip(self._types.values(), values, strict=True):
+            if kind == "DECIMAL":
+                self._warehouse.check([number for number in column if number is not None])
+        return Columns(self._types, values)
 
 
 def _field(name: str, kind: ColumnType, required: bool) -> Any:
@@ -90,11 +77,12 @@ class Changes:
     """What a run of one table's records comes to."""
 
     def __init__(self, warehouse: Warehouse, table: Table) -> None:
+        self._warehouse = warehouse
         key = table.primary_key
-        self.rows = Packer(warehouse, {**table.columns, VERSION: "BIGINT"}, (*key, VERSION))
-        self.keys = Packer(warehouse, {column: table.columns[column] for column in key}, key)
+        self.rows = Decoder(warehouse, {**table.columns, VERSION: "BIGINT"}, (*key, VERSION))
+        self.keys = Decoder(warehouse, {column: table.columns[column] for column in key}, key)
 
-    def of(self, records: Sequence[Record]) -> tuple[Packed, Packed]:
+    def of(self, records: Sequence[Record]) -> tuple[Columns, Columns]:
         """The rows to put and the keys to delete. Only the last record of each key counts. Raises `Unfit`."""
         latest: dict[Any, bytes | None] = {record.key: record.value for record in records}
         if None in latest:
@@ -107,4 +95,10 @@ class Changes:
         if any(map(attrgetter(_DELETED), rows)):
             deleted += [key for key, row in zip(latest, rows, strict=True) if row._deleted]
             rows = [row for row in rows if not row._deleted]
-        return self.rows.pack(rows), self.keys.pack(self.keys.decode(deleted))
+        return self.rows.columns(rows), self.keys.columns(self.keys.decode(deleted))
+
+    def check(self, record: Record) -> None:
+        """Raises `Unfit` if it takes no warehouse to tell that the record will be refused."""
+        changes = self.of([record])
+        if not self._warehouse.holds_nul and _NUL.search(msgspec.json.encode([each.values for each in changes])):
+            raise Unfit(f"{self._warehouse.name} can't hold NUL in text or JSON")

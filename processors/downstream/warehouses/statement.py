@@ -120,8 +120,7 @@ class Statement:
         if kind in ("INT", "BIGINT"):
             kind = "BIGINT" if all(map(_is_bigint, texts)) else "DECIMAL"
         if kind == "DECIMAL":
-            for text in texts:
-                self._warehouse.check(Decimal(text))
+            self._warehouse.check([Decimal(text) for text in texts])
         return texts, self._warehouse.types["TEXT" if kind == "JSON" else kind]
 
     def _bind(self, value: object) -> str:

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from decimal import Decimal
-from typing import Any
+from itertools import filterfalse
+from typing import Any, NamedTuple
 
 from sagastream.schemas.errors import InvalidInput, SagastreamError
 from sagastream.schemas.tables import ColumnType
@@ -14,6 +15,17 @@ PATIENCE = 60  # seconds to wait for whoever else holds the warehouse
 
 class Unfit(InvalidInput):
     """The warehouse can't hold a value. Other values in the same statement may be fine."""
+
+
+class Columns(NamedTuple):
+    """Rows, a column at a time. The names are plain ones, not users'."""
+
+    types: Mapping[str, ColumnType]
+    values: Sequence[Sequence[Any]]
+
+    @property
+    def size(self) -> int:
+        return len(self.values[0])
 
 
 class Warehouse(ABC):
@@ -37,8 +49,8 @@ class Warehouse(ABC):
         """Runs a statement with `$1`, `$2`... bound. Raises `Unfit`, `Unavailable` or `UsageError`."""
 
     @abstractmethod
-    def staged(self, rows: bytes, columns: Mapping[str, ColumnType]) -> AbstractContextManager[tuple[str, object]]:
-        """A JSON array of objects as a FROM item named `staged`, and the value of the `$1` in it."""
+    def staged(self, rows: Columns) -> AbstractContextManager[tuple[str, Sequence[object]]]:
+        """Hands rows over in bulk. Gives them as a FROM item, with the values that it binds."""
 
     @abstractmethod
     def stored(self, identifier: str) -> str:
@@ -47,9 +59,9 @@ class Warehouse(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def check(self, number: Decimal) -> None:
-        """Raises `Unfit` for a decimal that the warehouse would round."""
-        if not number.is_finite():
+    def check(self, numbers: Sequence[Decimal]) -> None:
+        """Raises `Unfit` for a decimal that the warehouse would round, or that isn't finite."""
+        for number in filterfalse(Decimal.is_finite, numbers):
             raise Unfit(f"{number} isn't a finite decimal")
 
     def quote(self, identifier: str) -> str:
@@ -57,6 +69,9 @@ class Warehouse(ABC):
 
     def listed(self, identifiers: Sequence[str]) -> str:
         return ", ".join(map(self.quote, identifiers))
+
+    def definition(self, column: str, kind: ColumnType) -> str:
+        return f"{self.quote(column)} {self.types[kind]}{self.collation if kind == 'TEXT' else ''}"
 
     def has_table(self, name: str) -> bool:
         return bool(self.run(self.exists, self.stored(name)))

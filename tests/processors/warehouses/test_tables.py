@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from msgspec.structs import replace
 from support.warehouses import ITEMS, TYPED, Site, delete, put
@@ -99,3 +101,18 @@ def test_names_that_the_warehouse_cannot_tell_apart_are_refused(site):
     long = "a" * 70
     with pytest.raises(UsageError, match=r"can't tell the columns of 't' .* apart"):
         site.load(Table("t", {long + "x": "INT", long + "X": "INT"}, (long + "x",)))
+
+
+def test_a_table_left_for_longer_than_deletes_are_kept_is_loaded_afresh(site, monkeypatch):
+    site.load(ITEMS, [put(ITEMS, id="gone"), put(ITEMS, id="kept")])
+    next_month = time.time() + 30 * 24 * 3600
+    monkeypatch.setattr(time, "time", lambda: next_month)
+    assert site.load(ITEMS) == 0
+
+    site.log.append(delete(ITEMS, id="gone"))
+    for records in site.log.records.values():  # as compaction would, but with no gaps, which this log can't have
+        for record in records:
+            if b"gone" in record.key:
+                record.key, record.value = b'{"id": "other"}', None
+    site.load(ITEMS)
+    assert site.rows(ITEMS, "id") == [("kept",)]
