@@ -112,6 +112,7 @@ class Sandbox(Client):
     def advance(self, duration: Duration) -> None:
         """Moves the clock on, and fires each timer at its own time."""
         end = self._now + millis(duration)
+        self._settle()  # an action that timed out in real time may have reported since
         while (due := min(self._pod.wake_at, self._stage.next_timeout)) <= end:
             self._now = max(self._now, due)
             self._settle()

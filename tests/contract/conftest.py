@@ -2,6 +2,7 @@
 
 import pytest
 from support.hosts import EmbeddedHost, KafkaHost, SandboxHost
+from support.world import World
 
 from sagastream import App
 
@@ -22,3 +23,8 @@ def host(request, tmp_path, monkeypatch):
         host = SandboxHost() if request.param == "sandbox" else EmbeddedHost(str(tmp_path / "folder"))
     yield host
     host.close()
+
+
+@pytest.fixture
+def world(app, host):
+    return World(app, host)

@@ -78,9 +78,12 @@ class SandboxHost(Host):
     def advance(self, duration):
         self.client.advance(duration)
 
+    def produce(self, *args, **kwargs):
+        super().produce(*args, **kwargs)
+        self.client.advance(0)
+
     def until(self, check):
         for _ in range(100):
-            self.client.advance(0)
             if result := check():
                 return result
             self.client.advance("100ms")
