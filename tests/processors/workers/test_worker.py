@@ -4,6 +4,7 @@ import threading
 
 import msgspec
 import pytest
+from support.kafka import kafka_log
 from support.logs import PATIENCE, Flaky, everything, local, output, running, share, until
 
 from sagastream.processors.catalog import Action, Catalog
@@ -54,7 +55,7 @@ class Shop:
         tasks = [
             Task(run, "i", 1, 1, action, args, run, 1, timeout, sent) for run, args in zip(runs, arguments, strict=True)
         ]
-        self.log.append([output(topic, wire.encode(task)) for task in tasks])
+        self.log.append([output(topic, wire.encode(task), task.key.encode()) for task in tasks])
 
     def sent(self, kind, count=0):
         def read():
@@ -109,6 +110,30 @@ def test_workers_with_different_queues_share_the_work(shop):
         shop.add("quick", "c", topic=names.tasks("unserved"))
         shop.sent(Outcome, 2)
     assert sorted(shop.started) == ["a", "b"]
+
+
+def test_on_kafka_workers_with_different_queues_run_each_task_once(kafka, app_name, tmp_path):
+    mail, answered = names.tasks("mail"), set()
+
+    def grant_until(count):
+        for claim in shop.sent(Claim):
+            if claim.incarnation and (claim.caller, claim.call) not in answered:
+                answered.add((claim.caller, claim.call))
+                shop.answer(claim, "drop" if claim.run_id in shop.started else "run", 1)
+        return len(shop.sent(Outcome)) >= count
+
+    with contextlib.closing(kafka_log(kafka, app_name, tmp_path)) as log:
+        shop = Shop(log)
+        with running(shop.worker(["default"])):
+            shop.add("quick", *"abcdefgh")
+            shop.add("quick", *"ijklmnop", topic=mail, age=OLD)
+            until(lambda: grant_until(8))
+            assert sorted(shop.started) == list("abcdefgh")
+            with running(shop.worker(["mail"])):
+                until(lambda: grant_until(16))
+                shop.add("quick", *"qrstuvwx")
+                until(lambda: grant_until(24))
+    assert sorted(shop.started) == list("abcdefghijklmnopqrstuvwx")
 
 
 def test_no_offset_is_committed_past_an_unfinished_task_though_its_neighbours_finish(shop):

@@ -100,7 +100,7 @@ def test_a_write_that_does_not_fit_halts_the_log_and_loses_nothing_acknowledged(
     child = spawn(FILLER)
     report, halted = child.communicate(timeout=PATIENCE)[0].splitlines()
     assert (child.returncode, halted) == (0, "the pod halted")
-    assert "is the disk full?" in report
+    assert "is the disk full" in report
     acknowledged = [b"%d" % number for number in range(int(report.split()[0]))]
     with contextlib.closing(local(tmp_path)) as log:
         log.append([output(names.EVENTS, b"", b"with room again")])
