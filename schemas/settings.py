@@ -54,6 +54,7 @@ class Settings(BaseSettings):
     intent_id_retention: Millis = _setting("7d", "How long an entity remembers an intent's id.")
 
     max_payload_bytes: PositiveInt = _setting(512 << 10, "Size of a payload, a result or an entity snapshot.")
+    max_request_bytes: PositiveInt = _setting(16 << 20, "Size of an HTTP request's body.")
     max_nesting: PositiveInt = _setting(100, "Levels of nesting in a payload.")
     max_name_bytes: PositiveInt = _setting(1_024, "Size of an id, a name or a tenant.")
     max_tag_bytes: PositiveInt = _setting(16 << 10, "Size of all the tags of a run.")

@@ -70,7 +70,6 @@ Operation = Generator[Effect, Any, T]
 _REWATCH_SECONDS = 30.0  # a run remembers only so many waiting callers
 _ENDED_AS = {"failed": RunFailed, "cancelled": RunCancelled, "expired": RunExpired}
 _ending = msgspec.json.Decoder(Ending).decode
-_page = msgspec.json.Decoder(RunPage).decode
 
 
 class RunRef:
@@ -84,6 +83,8 @@ class RunRef:
 
 
 class Operations:
+    _page = staticmethod(msgspec.json.Decoder(RunPage).decode)
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self._settings = session.settings
@@ -200,7 +201,7 @@ class Operations:
         return definition.signature.result if definition else ANY
 
     def info(self, run: RunRef) -> Operation[RunInfo]:
-        page = _page((yield from self._ask(run.id, ReadRun(run.id))))
+        page = self._page((yield from self._ask(run.id, ReadRun(run.id))))
         info = page.info
         if info.status == "completed":
             try:
@@ -208,7 +209,7 @@ class Operations:
             except InvalidInput:  # the code has changed since; a look at the run should still work
                 info.result = ANY.decode(bytes(page.result))
         while page.next is not None:
-            page = _page((yield from self._ask(run.id, ReadRun(run.id, page.next))))
+            page = self._page((yield from self._ask(run.id, ReadRun(run.id, page.next))))
             info.history += page.info.history
         info.children = [entry.child for entry in info.history if entry.child is not None]
         info.unresolved = [entry.name for entry in info.history if entry.unresolved]

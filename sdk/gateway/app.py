@@ -1,0 +1,77 @@
+"""The gateway as an ASGI app: the API under /api, and the console beside it."""
+
+import functools
+from importlib import metadata, resources
+from pathlib import PurePath
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from sagastream import hosts
+from sagastream.gateway import dead_letters, entities, runs
+from sagastream.gateway.answers import answer, refusal
+from sagastream.gateway.client import GatewayClient
+from sagastream.gateway.guard import API, Guard
+from sagastream.gateway.openapi import document, shaped
+from sagastream.gateway.requests import client_of
+from sagastream.schemas.errors import SagastreamError
+
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+_about = APIRouter(tags=["App"])
+
+
+class About(Struct):
+    """The lists are empty if the gateway runs without the app's code."""
+
+    name: str
+    host: str
+    workflows: list[str]
+    streams: list[str]
+    tables: list[str]
+    queries: list[str]
+
+
+@_about.get("/app")
+@shaped(gives=About)
+async def about(request: Request) -> Response:
+    """The app's name, whether its host is `kafka` or `embedded`, and the names that it declares."""
+    session = client_of(request).session
+    host = "kafka" if hosts.is_kafka(session.settings) else "embedded"
+    if (catalog := session.catalog) is None:
+        return answer(About(session.name, host, [], [], [], []))
+    model, tables = catalog.entities, [table.name for table in catalog.tables]
+    return answer(About(session.name, host, sorted(catalog.workflows), [*model.states], tables, [*model.queries]))
+
+
+def gateway_app(client: GatewayClient) -> ASGIApp:
+    app = FastAPI(
+        title="sagastream",
+        version=metadata.version("sagastream"),
+        description="The client's calls over HTTP.",
+        openapi_url=None,  # FastAPI's own pages load their scripts from a CDN
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.client = client
+    for router in (runs.router, entities.router, dead_letters.router, _about):
+        app.include_router(router, prefix=API)
+    for kind in (SagastreamError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _refuse)
+    described = functools.cache(lambda: document(app))
+    app.add_route(f"{API}/openapi.json", lambda _: answer(described()), include_in_schema=False)
+    app.add_route("/docs", lambda _: RedirectResponse("./#/api"), include_in_schema=False)
+    for file in (resources.files(__package__) / "console").iterdir():
+        if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
+            path = "/" if file.name == "index.html" else f"/console/{file.name}"
+            app.routes.append(Route(path, Response(file.read_bytes(), media_type=media_type), methods=["GET"]))
+    return Guard(app, client.session.settings)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    return refusal(error)
