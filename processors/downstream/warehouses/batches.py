@@ -1,11 +1,14 @@
 """Gathers records into batches: a warehouse takes one large statement far better than many small ones."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from operator import attrgetter
 
+from sagastream.processors.downstream.warehouses.warehouse import PATIENCE
+from sagastream.schemas.errors import Unavailable
 from sagastream.topics.log import Log, Offsets, Reader, Record
 
 _RECORDS = 100_000
@@ -36,8 +39,19 @@ def batches_until(
     if has_reached(start, ends):
         return
     with closing(log.read(topics, start)) as reader:
+        positions, moved_at = dict(reader.positions()), time.monotonic()
+
+        def enough() -> bool:
+            nonlocal positions, moved_at
+            if (now := reader.positions()) != positions:
+                positions, moved_at = dict(now), time.monotonic()
+            elif time.monotonic() - moved_at > PATIENCE:
+                raise Unavailable(f"{', '.join(topics)} gave nothing for {PATIENCE} s. Check that the broker is up.")
+            return has_reached(positions, ends)
+
         while not has_reached(reader.positions(), ends):
-            yield gather(reader, lambda: has_reached(reader.positions(), ends)), dict(reader.positions())
+            yield gather(reader, enough), dict(reader.positions())
+            moved_at = time.monotonic()  # the time that loading took isn't the log's
 
 
 def by_topic(records: Sequence[Record]) -> dict[str, list[Record]]:

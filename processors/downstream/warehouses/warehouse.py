@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sagastream.schemas.errors import InvalidInput, SagastreamError
 from sagastream.schemas.tables import ColumnType
 
-PATIENCE = 60  # seconds to wait for whoever else holds the warehouse
+PATIENCE = 60  # seconds to wait for whoever else holds the warehouse, or for a log that has stalled
 
 
 class Unfit(InvalidInput):

@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from support.warehouses import ITEMS, TYPED, Site, eventually, put
 
 from sagastream.schemas.errors import Unavailable, UsageError
-from sagastream.topics.memory import MemoryLog
+from sagastream.topics.memory import Cursor, MemoryLog
 
 
 class Watched:
@@ -122,6 +123,13 @@ def test_a_sink_rides_out_a_broker_outage(site):
         eventually(lambda: log.failures > 0, True)
         log.down = False
         eventually(lambda: site.rows(ITEMS, "id"), [("a",)])
+
+
+def test_catching_up_gives_up_on_a_log_that_has_stalled(duck, monkeypatch):
+    monkeypatch.setattr(Cursor, "read", lambda *_: [])
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=10).__next__)
+    with pytest.raises(Unavailable, match="gave nothing"):
+        duck.load(ITEMS, [put(ITEMS, id="b")])
 
 
 def test_a_row_is_not_passed_over_until_its_dead_letter_is_written(site, monkeypatch):
