@@ -1,1 +1,101 @@
-"""The messages of entities and projection rows. See `messages.py` for the conventions."""
+"""The messages of entities and projection rows. See `messages.py` for the conventions.
+
+Their `Raw` fields, snapshots and receipts are *exact JSON*: ordinary JSON in which a decimal is a number with a
+capital `E`, such as `10.50E0`. Any reader takes it for a number, and ours gives back the same `Decimal`.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from sagastream.schemas.events import Event
+from sagastream.schemas.messages import NO_ARGUMENTS, Message, Request
+
+MAIN = "main"
+
+
+def _write_decimal(number: Decimal) -> Raw:
+    text = str(number)
+    return Raw(text if "E" in text else text + "E0")
+
+
+def _read_fraction(text: str) -> Decimal | float:
+    return Decimal(text) if "E" in text else float(text)
+
+
+encode_exact = msgspec.json.Encoder(decimal_format=_write_decimal).encode
+decode_exact = msgspec.json.Decoder(float_hook=_read_fraction).decode
+
+
+class ReadEntity(Request, tag="read_entity"):
+    """Answered with the snapshot, or null."""
+
+    stream: str
+    entity_id: str
+    fork: str = MAIN
+
+
+class BindQuery(Request, tag="bind_query"):
+    """Answered with the `Select` that a declared query becomes, for clients that lack the app's files."""
+
+    name: str
+    params: Raw = NO_ARGUMENTS
+
+
+class FollowUp(Message, tag="follow_up"):
+    """An intent that a rule submitted. `processors/entities/descendants.py` explains its last three fields."""
+
+    action: str
+    input: Raw
+    fork: str
+    tenant: str | None
+    trace: str | None
+    budget: int
+    family: str | None = None
+    counted: bool = True
+
+
+class EntityEvent(Message, tag="entity_event"):
+    """An event on its way to the entity that it belongs to."""
+
+    stream: str
+    entity_id: str
+    fork: str
+    id: str
+    event_type: str
+    payload: Raw
+    tenant: str | None
+    trace: str | None = None
+    saga: str | None = None  # of a timeout, which lapses if the saga has left `step`
+    step: str | None = None
+
+
+class RowChange(Message, tag="row_change"):
+    """A change on its way to the partition of its row."""
+
+    table: str
+    route: str
+    values: Raw  # by column, the key's included
+    sums: Raw  # a list of [column, op, by, floor]
+    delete: bool
+
+
+class Receipt(Struct):
+    """The answer to an accepted intent. An event for another entity has no `seq` yet, and shows 0."""
+
+    action: str
+    stream: str
+    entity_id: str
+    fork: str
+    events: list[Event]
+    omitted: int = 0  # later events, left out to keep the receipt within the payload limit
+
+
+decode_receipt = msgspec.json.Decoder(Receipt, float_hook=_read_fraction).decode
+
+
+def decode_snapshot(data: bytes | Raw) -> dict[str, Any] | None:
+    snapshot: dict[str, Any] | None = decode_exact(data)
+    return snapshot

@@ -1,0 +1,71 @@
+"""Checks the input of an intent or a query against what it declares."""
+
+import difflib
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from sagastream.processors.entities.types import Misfit, Type
+from sagastream.schemas.errors import Rejected
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_decode_digits = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
+
+def invalid(message: str) -> Rejected:
+    return Rejected("INVALID_INPUT", message)
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_case = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name[:100].lower(), by_case, n=1, cutoff=0.7)
+    return by_case[close[0]] if close else None
+
+
+def advice(name: str, known: Iterable[str]) -> str:
+    """What to write in place of a name that isn't known."""
+    options = list(known)
+    if close := nearest(name, options):
+        return f"did you mean `{close}`?"
+    return f"use one of: {', '.join(options[:40])}" if options else "none is declared"
+
+
+class Inputs:
+    def __init__(self, fields: dict[str, Type]) -> None:
+        self.fields = fields
+        self._checks = [(name, kind.plain, kind) for name, kind in fields.items()]
+        self._decimals = [name for name, kind in fields.items() if kind.has_decimals]
+
+    def decode(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
+        try:
+            given = _decode(data)
+            if self._decimals:
+                # A float would round these, so they are read again from their digits.
+                digits = _decode_digits(data)
+                given.update((name, digits[name]) for name in self._decimals if name in digits)
+        except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
+            raise invalid(f"the input must be a JSON object: {error!s:.200}") from None
+        return given
+
+    def check(self, given: dict[str, Any]) -> None:
+        """Fits each field in place, and adds defaults. Null counts as left out."""
+        problems = []
+        known = 0
+        for name, plain, kind in self._checks:
+            value = given.get(name)
+            if type(value) is plain:
+                known += 1
+                continue
+            try:
+                if (fitted := kind.fit_field(name, value)) is not None:
+                    given[name] = fitted
+            except Misfit as misfit:
+                problems.append(str(misfit))
+            known += name in given
+        if known != len(given):
+            unknown = [name for name in given if name not in self.fields]
+            problems += [f"{name:.100} is not an input ({advice(name, self.fields)})" for name in unknown[:5]]
+        if problems:
+            raise invalid("; ".join(problems))

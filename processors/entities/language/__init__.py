@@ -1,0 +1,1 @@
+"""The compiler: entity files in, a `Model` of closures out. Only `loader.py` imports it."""

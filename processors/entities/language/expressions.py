@@ -1,0 +1,176 @@
+"""Compiles an expression's tree to a closure over a `Frame`."""
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+from sagastream.processors.entities import values
+from sagastream.processors.entities.functions import FUNCTIONS, items_of
+from sagastream.processors.entities.inputs import advice
+from sagastream.processors.entities.language.nodes import Node
+from sagastream.processors.entities.language.program import Scope
+from sagastream.processors.entities.language.reading import FUNCTION_NAMES, read_expression
+from sagastream.processors.entities.language.roots import compile_path, constant
+from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Object, Operation, Path, Placed
+from sagastream.processors.entities.rules import Frame, Getter
+from sagastream.processors.entities.values import CONTAINERS
+
+_SCANNED_A_UNIT = 4  # a scan of a list is cheaper than a loop of rules over it
+_OF_INTEGERS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
+_OF_INTEGERS |= {">=": operator.ge, "-": operator.sub}
+
+
+def compile_expression(node: Node, scope: Scope) -> Getter:
+    return compile_tree(read_expression(node), scope)
+
+
+def compile_owned(tree: Expression, scope: Scope) -> Getter:
+    """For a value that is kept: it shares no list or object with the entity, the input or the program."""
+    get = compile_tree(tree, scope)
+    if isinstance(tree, Object) or (isinstance(tree, Literal) and type(tree.value) not in CONTAINERS):
+        return get
+
+    def owned(frame: Frame) -> Any:
+        value = get(frame)
+        return frame.own(value) if type(value) in CONTAINERS else value
+
+    return owned
+
+
+def over_items(scope: Scope) -> Scope:
+    return replace(scope, roots=scope.roots | {"it"})
+
+
+def compile_tree(tree: Expression, scope: Scope, node: Node | None = None) -> Getter:
+    if isinstance(tree, Placed):
+        return compile_tree(tree.inner, scope, tree.node)
+    if isinstance(tree, Literal):
+        return constant(tree.value)
+    if isinstance(tree, Object):
+        return _object(tree, scope)
+    if isinstance(tree, Operation):
+        return _operation(tree, [compile_tree(operand, scope, node) for operand in tree.operands])
+    assert node is not None
+    return compile_path(tree, node, scope) if isinstance(tree, Path) else _call(tree, node, scope)
+
+
+def _object(tree: Object, scope: Scope) -> Getter:
+    template = dict.fromkeys(tree.fields)
+    computed = []
+    for name, inner in tree.fields.items():
+        if isinstance(inner, Literal) and type(inner.value) not in CONTAINERS:
+            template[name] = inner.value
+        else:
+            computed.append((name, compile_tree(inner, scope)))
+
+    def build(frame: Frame) -> dict[str, Any]:
+        made = template.copy()
+        for name, get in computed:
+            value = get(frame)
+            made[name] = frame.own(value) if type(value) in CONTAINERS else value
+        return made
+
+    return build
+
+
+def _operation(tree: Operation, operands: list[Getter]) -> Getter:
+    symbol = tree.symbol
+    if symbol == ",":
+        return lambda frame: [item(frame) for item in operands]
+    left, right = operands[0], operands[-1]
+    last = tree.operands[-1]
+    if symbol in ("==", "!=") and isinstance(last, Literal) and isinstance(last.value, str | bool | None):
+        return _same_as(left, last.value, wanted=symbol == "==")
+    match symbol:
+        case "!":
+            return lambda frame: not left(frame)
+        case "&&":
+            return lambda frame: bool(left(frame) and right(frame))
+        case "||":
+            return lambda frame: bool(left(frame) or right(frame))
+        case "[]":
+            return lambda frame: values.member(left(frame), right(frame))
+        case "in":
+            return _applied(values.contains, [right, left])
+        case "+":
+            return lambda frame: _plus(frame, left(frame), right(frame))
+    general = values.OPERATIONS[symbol]
+    of_integers = _OF_INTEGERS.get(symbol, general)
+
+    def apply(frame: Frame) -> Any:
+        first, second = left(frame), right(frame)
+        return of_integers(first, second) if type(first) is int is type(second) else general(first, second)
+
+    return apply
+
+
+def _same_as(get: Getter, value: str | bool | None, *, wanted: bool) -> Getter:
+    if isinstance(value, str):
+        return lambda frame: (get(frame) == value) is wanted
+    return lambda frame: (get(frame) is value) is wanted
+
+
+def _plus(frame: Frame, left: Any, right: Any) -> Any:
+    if type(left) is int is type(right):
+        return left + right
+    return frame.own(left + right) if type(left) is str is type(right) else values.add(left, right)
+
+
+def _call(tree: Call, node: Node, scope: Scope) -> Getter:
+    name, count = tree.name, len(tree.operands)
+    if name not in FUNCTION_NAMES:
+        node.error(f"unknown or unsupported function `{name}`", advice(name, FUNCTION_NAMES), tree.offset)
+        return constant(None)
+    if name in FUNCTIONS:
+        _, fewest, most, usage = FUNCTIONS[name]
+    else:
+        fewest, most, usage = (2, 2, "map(list, it.field)") if name == "map" else (1, count, f"{name}(a, b, ...)")
+    if not fewest <= count <= most:
+        node.error(f"`{name}` can't take {count} argument{'s' * (count != 1)}", f"write {usage}", tree.offset)
+        return constant(None)
+    if name == "map":
+        items, each = tree.operands
+        if isinstance(each, Literal) and isinstance(each.value, str):  # the name of a field
+            each = Path("it", tuple(each.value.removeprefix("it.").split(".")), tree.offset)
+        return _map(compile_tree(items, scope, node), compile_tree(each, over_items(scope), node))
+    arguments = [compile_tree(operand, scope, node) for operand in tree.operands]
+    if name == "size":
+        size, of = FUNCTIONS[name].apply, arguments[0]
+        return lambda frame: size(of(frame))
+    if name in FUNCTIONS:
+        return _applied(FUNCTIONS[name].apply, arguments)
+    return _first(arguments, (None,) if name == "isnull" else (None, ""))
+
+
+def _applied(function: Any, arguments: list[Getter]) -> Getter:
+    def call(frame: Frame) -> Any:
+        given = [argument(frame) for argument in arguments]
+        for value in given:
+            if type(value) is list:
+                frame.spend(len(value) // _SCANNED_A_UNIT)
+            elif type(value) is str and len(value) > 1_000:
+                frame.spend_bytes(len(value))
+        result = function(*given)
+        if type(result) is str and len(result) > 1_000:
+            frame.spend_bytes(len(result))
+        return result
+
+    return call
+
+
+def _first(arguments: list[Getter], passed_over: tuple[str | None, ...]) -> Getter:
+    def first(frame: Frame) -> Any:
+        for argument in arguments:
+            value = argument(frame)
+            if value not in passed_over:
+                break
+        return value
+
+    return first
+
+
+def _map(items: Getter, each: Getter) -> Getter:
+    def mapped(frame: Frame) -> list[Any]:
+        return [frame.own(each(frame)) for _ in frame.visit(items_of("map", items(frame)))]
+
+    return mapped

@@ -1,0 +1,93 @@
+"""Reads a YAML value as an expression, and tells expressions from plain text where it may be either."""
+
+import re
+from collections.abc import Iterable
+
+from sagastream.processors.entities.functions import FUNCTIONS
+from sagastream.processors.entities.language.nodes import Node
+from sagastream.processors.entities.language.program import ROOTS, Scope
+from sagastream.processors.entities.language.syntax import (
+    BadSyntax,
+    Expression,
+    Literal,
+    Object,
+    Operation,
+    Path,
+    Placed,
+    parse,
+    paths,
+)
+
+FUNCTION_NAMES = (*FUNCTIONS, "map", "isnull", "coalesce")
+AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
+
+_ROOTED = re.compile(r"(?<![\w.@])(\w+)(?:\.[^\W\d]|\[)")
+_CALLED = re.compile(r"(?<![\w.])(\w+)\(")
+
+
+def read_expression(node: Node) -> Expression:
+    """For a key whose value is always an expression."""
+    text = node.text("an expression")
+    return _parsed(node, text, "") if text else Literal(None)
+
+
+def read_value(node: Node, scope: Scope) -> Expression:
+    """For a key whose value may be text, an expression, or a list or mapping of those."""
+    if isinstance(node.value, dict):
+        if list(node.value) == ["literal"]:
+            return Literal(node.value["literal"].plain())
+        return read_object(node, scope, "a value")
+    if isinstance(node.value, list):
+        items = tuple(read_value(item, scope) for item in node.value)
+        constants = [item.value for item in items if isinstance(item, Literal)]
+        return Literal(constants) if len(constants) == len(items) else Operation(",", items)
+    if not isinstance(node.value, str):
+        return Literal(node.value)
+    if is_expression(node.value, scope):
+        return _parsed(node, node.value, f" ({AS_TEXT})")
+    _refuse_near_misses(node, node.value, [*ROOTS, *scope.found])
+    return Literal(node.value)
+
+
+def read_object(node: Node, scope: Scope, what: str) -> Object:
+    return Object({name: read_value(value, scope) for name, _, value in node.entries(what)})
+
+
+def is_expression(text: str, scope: Scope) -> bool:
+    return (
+        any(root in ROOTS or root in scope.found for root in _ROOTED.findall(text))
+        or any(name in FUNCTION_NAMES for name in _CALLED.findall(text))
+        # The items of a list of scalars have no path to follow the root.
+        or (ROOTS.get(text) == "it" and "it" in scope.roots)
+    )
+
+
+def _parsed(node: Node, text: str, or_else: str) -> Expression:
+    try:
+        return Placed(node, parse(text))
+    except BadSyntax as error:
+        node.error(error.message, error.suggestion + or_else, error.offset)
+        return Literal(None)
+
+
+def _refuse_near_misses(node: Node, text: str, roots: Iterable[str]) -> None:
+    """`entiy.status` would otherwise be stored as text."""
+    meant = {word: root for word in _ROOTED.findall(text) for root in roots if _one_slip(word, root)}
+    if not meant:
+        return
+    try:
+        misses: list[Path] = [path for path in paths(parse(text)) if path.root in meant]
+    except BadSyntax:
+        return
+    for path in misses:
+        node.error(f"unknown root `{path.root}`", f"did you mean `{meant[path.root]}`? ({AS_TEXT})", path.offset)
+
+
+def _one_slip(word: str, root: str) -> bool:
+    """Whether case, or one letter added, dropped, changed or swapped, tells a word from a root."""
+    if len(root) < 4 or abs(len(word) - len(root)) > 1:
+        return False
+    word, root = word.lower(), root.lower()
+    same = next((at for at, (a, b) in enumerate(zip(word, root, strict=False)) if a != b), min(len(word), len(root)))
+    word, root = word[same:], root[same:]
+    return root in (word[1:], word[1::-1] + word[2:]) or root[1:] in (word, word[1:])

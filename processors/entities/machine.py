@@ -1,0 +1,221 @@
+"""The state machine of a partition's entities."""
+
+import logging
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Raw
+
+from sagastream.processors.entities import answers, descendants, outcomes
+from sagastream.processors.entities.changes import Changes, next_deadline
+from sagastream.processors.entities.model import Action, Model
+from sagastream.processors.entities.records import ANSWER, ENTITY, FAMILY, Answer, Entity, Family, answer_key
+from sagastream.processors.entities.rules import Frame, run
+from sagastream.processors.tx import Tx, to_json
+from sagastream.schemas.entity_messages import (
+    MAIN,
+    BindQuery,
+    EntityEvent,
+    FollowUp,
+    ReadEntity,
+    Receipt,
+    decode_exact,
+    encode_exact,
+)
+from sagastream.schemas.errors import Failure, Halted, NotDeployed, Refusal
+from sagastream.schemas.events import Event
+from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.messages import NO_ARGUMENTS, Intent, Message, RunEnded
+
+logger = logging.getLogger("sagastream.entities")
+
+Handled = Intent | FollowUp | EntityEvent | RunEnded | ReadEntity | BindQuery
+
+
+class Entities:
+    messages: Collection[type[Message]] = (Intent, FollowUp, EntityEvent, RunEnded, ReadEntity, BindQuery)
+    prefixes = ENTITY + ANSWER + FAMILY
+
+    def __init__(self, model: Model, tx: Tx) -> None:
+        self._model = model
+        self._tx = tx
+        self._changes = Changes(model, tx)
+        # Finding an intent's key takes its input, so `key` leaves that here for `handle`.
+        self._bound: tuple[Message, Action, Frame, Refusal | None] | None = None
+
+    def key(self, message: Handled) -> str:
+        if isinstance(message, Intent):
+            return self._bind(message)
+        if isinstance(message, FollowUp):
+            return message.family if message.family and not message.counted else self._bind(message)
+        if isinstance(message, BindQuery):
+            return message.name[:100]
+        entity_id = message.entity if isinstance(message, RunEnded) else message.entity_id
+        return check_name(self._tx.settings, "an entity's id", entity_id)
+
+    def _bind(self, intent: Intent | FollowUp) -> str:
+        """An intent that names no entity is keyed by its action, and rejected there."""
+        action, settings = self._model.actions.get(intent.action), self._tx.settings
+        if action is None:
+            self._bound = None
+            return intent.action[:100]
+        frame, problem = None, None
+        try:
+            given = action.inputs.decode(check_payload(settings, "the input", bytes(intent.input)))
+            frame = Frame(settings, given, given, action.name, intent.id if isinstance(intent, Intent) else None)
+            try:
+                action.inputs.check(given)
+            except Refusal as refusal:
+                problem = refusal
+            entity_id = action.entity_id(frame)
+            if len(entity_id) * 4 > settings.max_name_bytes or "\0" in entity_id:
+                check_name(settings, f"the entity's id ({action.id_expression})", entity_id)
+            frame.entity_id = entity_id
+        except Refusal as refusal:
+            frame, problem = Frame(settings, {}, {}), problem or refusal
+        self._bound = (intent, action, frame, problem)
+        return frame.entity_id or action.name
+
+    def handle(self, key: str, message: Handled) -> None:
+        if isinstance(message, Intent):
+            self._intent(key, message)
+        elif isinstance(message, FollowUp):
+            if message.counted:
+                self._intent(key, message)
+            else:
+                descendants.count(self._tx, key, message)
+        elif isinstance(message, EntityEvent):
+            self._event(message)
+        elif isinstance(message, RunEnded):
+            self._run_ended(message)
+        elif isinstance(message, ReadEntity):
+            self._read(message)
+        else:
+            params = check_payload(self._tx.settings, "the input", bytes(message.params))
+            self._tx.reply(message, self._model.select(message.name, msgspec.json.decode(params, type=dict)))
+
+    def _intent(self, key: str, intent: Intent | FollowUp) -> None:
+        tx = self._tx
+        if self._bound is None or self._bound[0] is not intent:
+            self._bind(intent)
+        if self._bound is None:
+            return self._unknown_action(intent)
+        (_, action, frame, problem), self._bound = self._bound, None
+        stream = action.state.name
+        remember, answer = None, None
+        try:
+            if intent.tenant is not None or intent.fork != MAIN or frame.id is not None:
+                self._check_names(intent, frame)
+            if frame.id is not None:
+                seen = answer_key(intent.fork, stream, key, frame.id)
+                if (answer := tx.get(seen, Answer)) and answer.due > tx.now and isinstance(intent, Intent):
+                    return answers.tell(tx, intent, answer)
+                # Bad input never reached the entity, so the sender may mend it and use the id again.
+                remember = seen if problem is None else None
+            if problem is not None:
+                raise problem
+            answer = self._apply(action, frame, intent)
+        except (Halted, MemoryError):
+            raise
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                logger.exception("action %s failed unexpectedly", action.name)
+            tx.discard()
+            failure = answers.rejection(error)
+            answer = Answer(failure=failure)
+            answers.publish_rejection(tx, intent, stream, key, failure)
+        if answer is not None and isinstance(intent, Intent):
+            if remember is not None:
+                tx.put(remember, answer, tx.now + max(tx.settings.intent_id_retention, 1))
+            answers.tell(tx, intent, answer)
+        return None
+
+    def _check_names(self, intent: Intent | FollowUp, frame: Frame) -> None:
+        for what, name in (("the fork", intent.fork), ("the tenant", intent.tenant), ("the intent's id", frame.id)):
+            if name is not None:
+                check_name(frame.settings, what, name)
+
+    def _apply(self, action: Action, frame: Frame, intent: Intent | FollowUp) -> Answer | None:
+        """Makes no receipt for an intent that nobody waits for or can repeat."""
+        settings, state = frame.settings, action.state
+        events: list[Event] | None = None
+        if isinstance(intent, FollowUp):
+            if intent.budget < 0:
+                raise settings.exceeded("max_descendants", "intents descended from one", settings.max_descendants + 1)
+        elif intent.caller is not None or intent.asker is not None or intent.id is not None:
+            events = []
+        if action.reads_id and frame.id is None:
+            frame.id = self._tx.new_id()
+        self._changes.open(frame, state, intent.fork)
+        run(action.rules, frame)
+        self._changes.close(frame, state, intent, events)
+        if events is None:
+            return None
+        receipt = Receipt(action.name, state.name, frame.entity_id, intent.fork, events)
+        return Answer(receipt=answers.encode_receipt(receipt, settings.max_payload_bytes))
+
+    def _unknown_action(self, intent: Intent | FollowUp) -> None:
+        try:
+            self._model.action(intent.action)
+        except NotDeployed as error:
+            if not isinstance(intent, Intent) or intent.asker is None:
+                raise
+            answers.report(self._tx, intent.asker, "unfit", to_json(Failure.of(error)))
+
+    def _event(self, event: EntityEvent) -> None:
+        state = self._model.state(event.stream)
+        if event.saga is not None:
+            record = self._changes.find(event.fork, state.name, event.entity_id)
+            if record is None or event.saga not in record.sagas or record.sagas[event.saga].step != event.step:
+                return
+        payload = decode_exact(event.payload)
+        frame = Frame(self._tx.settings, {}, payload, entity_id=event.entity_id, emitted=[(event.event_type, payload)])
+        self._changes.open(frame, state, event.fork)
+        self._changes.close(frame, state, event, None)
+
+    def _run_ended(self, ended: RunEnded) -> None:
+        stream, event_type, payload, refusal = outcomes.read_outcome(ended)
+        if event_type is not None:
+            record = self._changes.find(MAIN, stream, ended.entity)
+            tenant, data = record.tenant if record else None, Raw(encode_exact(payload))
+            self._event(EntityEvent(stream, ended.entity, MAIN, self._tx.new_id(), event_type, data, tenant))
+        elif refusal is not None:
+            self._tx.refuse(ended, refusal)
+
+    def _read(self, request: ReadEntity) -> None:
+        state = self._model.state(request.stream)
+        record = self._changes.find(
+            check_name(self._tx.settings, "the fork", request.fork), state.name, request.entity_id
+        )
+        self._tx.reply(request, Raw(encode_exact(state.snapshot(record))) if record and record.changed else None)
+
+    def wake(self, record_key: str) -> None:
+        tx = self._tx
+        if not record_key.startswith(ENTITY):
+            tx.get(record_key, Answer if record_key.startswith(ANSWER) else Family)
+            tx.delete(record_key)
+            return
+        record = tx.get(record_key, Entity)
+        assert record is not None
+        fork, stream, entity_id = record_key.removeprefix(ENTITY).split("\0")
+        for name, mark in record.sagas.items():
+            if 0 < mark.deadline <= record.due:
+                mark.deadline = 0
+                if event_type := self._timeout_event(stream, name, mark.step):
+                    timeout = EntityEvent(stream, entity_id, fork, tx.new_id(), event_type, NO_ARGUMENTS, record.tenant)
+                    timeout.saga, timeout.step = name, mark.step
+                    tx.send(timeout)
+        tx.put(record_key, record, next_deadline(record))
+
+    def _timeout_event(self, stream: str, saga: str, step: str | None) -> str:
+        """Empty if a deploy has taken the timeout away."""
+        try:
+            return self._model.states[stream].sagas[saga].steps[step].emit
+        except KeyError:
+            return ""
+
+    def recover(self, record_key: str) -> None:
+        """No record of an entity is `live`."""
+
+    def close(self) -> None:
+        self._bound = None
