@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     gateway: str = _setting("127.0.0.1:8470", "Where the gateway and console listen.")
     token: str | None = _setting(None, "The gateway's bearer token. Required off loopback.", secret=True)
     probes: str = _setting("127.0.0.1:8471", "Where `/livez`, `/readyz` and `/metrics` listen.")
+    log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The lowest level that a pod logs.")
 
     slots: PositiveInt = _setting(4_096, "Actions that one pod has in hand at once.")
     threads: PositiveInt = _setting(32, "Threads for plain (not `async`) actions.")

@@ -24,7 +24,7 @@ class Coroutines:
                 execution.close()
                 execution = None
         if execution is None:
-            begun = _begin(run)
+            begun = begin(run)
             if isinstance(begun, Blocked):
                 return begun
             execution = begun
@@ -47,7 +47,7 @@ class Coroutines:
             self.evict(run_id)
 
 
-def _begin(run: Run) -> Execution | Blocked:
+def begin(run: Run, kind: type[Execution] = Execution) -> Execution | Blocked:
     head = run.head
     workflow = run.catalog.workflows.get(head.workflow, {}).get(head.version)
     if workflow is None:
@@ -59,7 +59,7 @@ def _begin(run: Run) -> Execution | Blocked:
         values = workflow.signature.decode(args)
     except (Refusal, UsageError) as error:
         return Blocked(Failure("UndecodableValue", f"the run's recorded arguments don't fit the code: {error}"))
-    execution = Execution(run, workflow)
+    execution = kind(run, workflow)
     execution.weight += len(args)
     execution.coroutine = workflow.signature.call(workflow.function, values, Context(execution))
     return execution
