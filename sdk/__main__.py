@@ -1,0 +1,3 @@
+from sagastream.cli import main
+
+main(prog_name="sagastream")

@@ -1,0 +1,70 @@
+"""What an operator can do about a run, as sentences and commands to paste."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from sagastream.cli.output import command, text
+from sagastream.schemas.runs import FINAL_STATUSES, HistoryEntry, RunInfo
+
+_MOST = 5
+
+
+def advice(info: RunInfo, blocked_descendants: Sequence[str], *, unattended: bool) -> Iterator[Text]:
+    if info.status == "blocked":
+        yield _point("The deployed code can't carry this run on. Nothing is undone or lost: it goes on by itself once")
+        yield text("  matching code is deployed. Check that code first, or retry at once:")
+        yield _command("check", "--replay")
+        yield _command("resume", info.id)
+    for child in blocked_descendants[:_MOST]:
+        yield _point("A run below this one is blocked:")
+        yield _command("show", child)
+    yield from _unresolved(info)
+    for name in info.awaiting[:_MOST]:
+        yield _point(f"It waits for the signal {name}. Send it, with its payload as JSON if it takes one:")
+        yield _command("signal", info.id, name)
+    for entry in [entry for entry in info.history if entry.status == "waiting" and entry.error is not None][:_MOST]:
+        yield _point(f"Step #{entry.number} {entry.name} failed, and try {entry.attempts} will follow by itself.")
+    if unread := list(dict.fromkeys(entry.name for entry in info.history if entry.status == "unread")):
+        fate = "were never read" if info.status in FINAL_STATUSES else "haven't been read yet: check their names"
+        yield _point(f"Signals named {', '.join(unread[:_MOST])} {fate}.")
+    if unattended and (info.status not in FINAL_STATUSES or any(it.status == "waiting" for it in info.history)):
+        yield _point("No process is serving this folder, so no timer fires and nothing is retried:")
+        yield _command("serve")
+
+
+def _unresolved(info: RunInfo) -> Iterator[Text]:
+    steps = [entry for entry in info.history if entry.unresolved]
+    if not steps:
+        return
+    undos = {entry.of: entry for entry in info.history if entry.kind == "compensation"}
+    # Latest first, as a rollback goes, so that the undo that halted it leads.
+    for step in steps[::-1][:_MOST]:
+        yield _point(f"Step #{step.number} {step.name} {_why(step, undos.get(step.number))}.")
+    if any(step.child or (step.undo and step.effect != "unknown") or step.number in undos for step in steps):
+        yield _point("Once the cause is mended, retry the undos:")
+        yield _command("resume", info.id)
+    yield _point("If you deal with a step by hand, clear it:")
+    yield _command("resolve", info.id, str(steps[-1].number), "--note", "what was done")
+
+
+def _why(step: HistoryEntry, undo: HistoryEntry | None) -> str:
+    if undo is not None and undo.ended_at is None:
+        return f"is being undone by {undo.name}"
+    if undo is not None and undo.error is not None:
+        return f"is still applied, because its undo {undo.name} failed: {undo.error}"
+    if undo is not None:
+        return f"succeeded after {undo.name} had run without its result, so it must be undone again"
+    if step.child is not None and step.effect != "applied":
+        return f"is a child that is still running or has unresolved steps: see `{command('show', step.child)}`"
+    if step.effect == "unknown":
+        return "has an unknown outcome: look in the system that it calls to see whether it took effect"
+    return f"is still applied, because the rollback halted before its undo {step.undo}"
+
+
+def _point(sentence: str) -> Text:
+    return text(f"• {sentence}")
+
+
+def _command(*words: str) -> Text:
+    return text(f"    {command(*words)}", "bold cyan")

@@ -1,0 +1,198 @@
+"""A pod as a process: its roles, its ports, its start while the broker is down, and its drain."""
+
+import contextlib
+import errno
+import functools
+import gc
+import logging
+import queue
+import signal
+import socket
+import threading
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from sagastream import engine, hosts
+from sagastream.app import App
+from sagastream.client import Client
+from sagastream.logs import redact
+from sagastream.probes import Health, Probes
+from sagastream.processors.catalog import suggestion
+from sagastream.schemas.errors import Unavailable, UsageError
+from sagastream.schemas.messages import Describe
+from sagastream.schemas.settings import PREFIX, Settings
+from sagastream.schemas.tables import Table
+from sagastream.session import Session
+
+if TYPE_CHECKING:
+    from sagastream.processors.downstream.warehouses.sink import Sink
+
+logger = logging.getLogger("sagastream.serve")
+
+T = TypeVar("T")
+
+CODE_ROLES = (*engine.ROLES, "agents")
+ROLES = (*CODE_ROLES, "sink", "gateway")
+_KNOCK_MILLIS = 3_000
+_RETRY_SECONDS = 1.0
+_YOUNG_OBJECTS = 100_000  # a turn makes many objects that outlive Python's 700, and nearly none in a cycle
+
+
+def choose_roles(app: App | str, settings: Settings, asked: Collection[str], queues: Collection[str]) -> list[str]:
+    """Those asked for, or else every role that has something to do."""
+    for role in asked:
+        if role not in ROLES:
+            raise UsageError(f"there is no role {role!r:.80}: use any of {','.join(ROLES)}")
+    if "sink" in asked and settings.warehouse is None:
+        raise UsageError(
+            f"the sink role needs a warehouse: set {PREFIX}WAREHOUSE to duckdb:///file or postgresql://..."
+        )
+    idle = {"sink": settings.warehouse is None, "agents": not getattr(app, "has_agents", False)}
+    roles = [role for role in ROLES if role in (asked or ROLES) and not idle.get(role)]
+    if not roles:
+        raise UsageError("the app has no agents: register one on app.faust(), or ask for another role")
+    if queues and "worker" not in roles:
+        raise UsageError("--queue chooses the queues of the worker role: add worker to --role")
+    if isinstance(app, str):
+        if roles[0] in CODE_ROLES:
+            raise UsageError(f"the {roles[0]} role needs the app's code, and {app!r} is only a name: give --app FILE")
+    elif unknown := [name for name in queues if name not in app.catalog.queues]:
+        hint = suggestion(unknown[0], app.catalog.queues) or f"; it has {', '.join(app.catalog.queues)}"
+        raise UsageError(f"app {app.name} has no queue {unknown[0]!r:.80}{hint}")
+    return roles
+
+
+def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Collection[str] = ()) -> None:
+    """Runs on the main thread until SIGTERM or SIGINT, and drains. Raises whatever stopped a role."""
+    signals = _catch_signals()
+    health = Health(settings)
+    with contextlib.ExitStack() as resources:
+        probes = _listen("probes", settings, lambda settings: Probes(settings.probes, health))
+        resources.callback(probes.close)
+        _announce("probes", probes.socket)
+
+        processes = "processor" in roles
+        log = hosts.open_log(app.catalog if isinstance(app, App) else app, settings, processes=processes)
+        session = Session(app, settings, log, cache=hosts.cache_folder(settings), owns_log=True)
+        resources.callback(session.close)
+        # Only roles that run the app's code should open its lifespans.
+        code = app if isinstance(app, App) and set(roles) & set(CODE_ROLES) else App(session.name)
+        start = functools.partial(engine.Engine, code, log, settings, roles, queues or None)
+        pod = session.engine = _once_reachable(session, start, health, signals)
+        if pod is None:
+            return
+        resources.callback(pod.close)
+        if "agents" in roles:
+            pod.spawn("agents", functools.partial(_run_agents, code))
+        if "sink" in roles:
+            pod.spawn("sink", functools.partial(_run_sink, session))
+        if "gateway" in roles:
+            _start_gateway(session, pod)
+        health.engine = pod
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
+        logger.info("serving app %s on %s as %s", session.name, settings.url, ", ".join(roles))
+
+        while not pod.stopping.is_set():
+            if name := _next_signal(signals, 0.25):
+                logger.info("draining after %s, for up to %g s", name, settings.drain_timeout / 1000)
+                break
+    pod.check()
+    logger.info("stopped")
+
+
+def _catch_signals() -> queue.SimpleQueue[int]:
+    """Through a `SimpleQueue`, since a handler that set an `Event` could deadlock with the thread it interrupts."""
+    caught: queue.SimpleQueue[int] = queue.SimpleQueue()
+
+    def catch(number: int, frame: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C doesn't wait for the drain
+        caught.put(number)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, catch)
+    return caught
+
+
+def _next_signal(signals: queue.SimpleQueue[int], seconds: float) -> str | None:
+    try:
+        return signal.Signals(signals.get(timeout=seconds)).name
+    except queue.Empty:
+        return None
+
+
+def _listen(setting: str, settings: Settings, bind: Callable[[Settings], T]) -> T:
+    """Pods that share a machine all start on the default settings. A port that someone chose is never swapped."""
+    address = getattr(settings, setting)
+    try:
+        return bind(settings)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE or setting in settings.model_fields_set:
+            raise UsageError(
+                f"can't listen on {address}: {error.strerror}. Set {PREFIX}{setting.upper()} to another host:port; "
+                "port 0 picks a free one"
+            ) from None
+    logger.warning("%s is taken, so a free port is used for the %s", address, setting)
+    return bind(settings.model_copy(update={setting: f"{address.rpartition(':')[0]}:0"}))
+
+
+def _announce(what: str, listener: socket.socket) -> None:
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    logger.info("listening for the %s on %s", what, url)
+
+
+def _once_reachable(
+    session: Session, start: Callable[[], engine.Engine], health: Health, signals: queue.SimpleQueue[int]
+) -> engine.Engine | None:
+    """None if the pod was told to stop before Kafka answered."""
+    if not hosts.is_kafka(session.settings):
+        return start()
+    # A log of its own with a short timeout, so that neither the cause nor a SIGTERM waits for the usual one.
+    impatient = session.settings.model_copy(update={"call_timeout": _KNOCK_MILLIS})
+    with contextlib.closing(hosts.open_log(session.name, impatient, processes=False)) as door:
+        while True:
+            try:
+                _ = door.partitions
+                return start()
+            except Unavailable as error:
+                health.waiting_for = redact(str(error))
+                logger.warning("can't start yet, and will keep trying: %s", error)
+            if _next_signal(signals, _RETRY_SECONDS):
+                return None
+
+
+def open_sink(session: Session) -> "Sink":
+    """Without the app's code, it asks a pod which tables there are."""
+    from sagastream.processors.downstream.warehouses.sink import Sink
+
+    assert session.settings.warehouse is not None
+    if session.catalog is not None:
+        tables = session.catalog.tables
+    else:
+        client = Client(session)
+        (answer,) = client.perform(client.operations.ask([(session.name, Describe())]))
+        tables = msgspec.json.decode(answer.value(), type=list[Table])
+    return Sink(session.log, session.name, tables, session.settings.warehouse)
+
+
+def _run_sink(session: Session, stop: threading.Event) -> None:
+    with contextlib.closing(open_sink(session)) as sink:
+        sink.run(stop)
+
+
+def _start_gateway(session: Session, pod: engine.Engine) -> None:
+    """Last of the roles, so that the processor doesn't wait for FastAPI to be imported."""
+    from sagastream.gateway.server import bind_gateway, serve_gateway
+
+    listener = _listen("gateway", session.settings, bind_gateway)
+    pod.spawn("gateway", lambda stop: serve_gateway(session, stop, listener))
+    _announce("gateway", listener)
+
+
+def _run_agents(app: App, stop: threading.Event) -> None:
+    from sagastream.processors.downstream.agents import run_agents
+
+    run_agents(app.faust(), stop)
