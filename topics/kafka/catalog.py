@@ -112,5 +112,9 @@ class Catalog:
 
 def differences(expected: Mapping[str, str], actual: Mapping[str, str]) -> list[str]:
     """The settings that fall short. Retention is the operator's to choose."""
-    short = [it for it in ("max.message.bytes", "min.insync.replicas") if int(actual[it]) < int(expected[it])]
+    short = [
+        it
+        for it in ("max.message.bytes", "min.insync.replicas")
+        if int(actual.get(it, expected[it])) < int(expected[it])
+    ]
     return short if actual["cleanup.policy"] == expected["cleanup.policy"] else ["cleanup.policy", *short]

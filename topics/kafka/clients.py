@@ -1,8 +1,9 @@
 """Every Kafka client is made here: our tuning, then the user's properties, then what the guarantees rest on."""
 
+import contextlib
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -10,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.settings import PREFIX, kafka_properties
+from sagastream.topics import names
 from sagastream.topics.kafka import plan
 from sagastream.topics.log import Layout
 
@@ -69,6 +71,13 @@ def check_lasting(error: KafkaError, doing: str) -> None:
         raise UsageError(f"Kafka refused to {doing}: {error.str().rstrip('.')}. {fix}")
 
 
+def connect(client: Consumer | Producer, topics: Iterable[str]) -> None:
+    """Saves up to a second: librdkafka looks up a new topic's leaders, and gets a producer id, on slow timers."""
+    with contextlib.suppress(KafkaException):  # whatever needs the broker next reports the trouble
+        for topic in topics:
+            client.list_topics(topic, 1)
+
+
 class _Chatter:
     """librdkafka logs each failed connection as an error. What matters reaches users as one exception or warning."""
 
@@ -97,7 +106,9 @@ class Clients:
         return self._make(AdminClient, {}, {"error_cb": on_error})
 
     def appender(self) -> Producer:
-        return self._producer({"linger.ms": 0}, {"message.timeout.ms": self._settings.call_timeout})
+        producer = self._producer({"linger.ms": 0}, {"message.timeout.ms": self._settings.call_timeout})
+        connect(producer, [plan.full_name(self._app, names.INTENTS)] * 2)  # the second reaches a broker proper
+        return producer
 
     def transactor(self, transactional_id: str, timeout: int) -> Producer:
         # A transaction that follows another at once is told to retry; the default backoff would cost it 100 ms.
@@ -116,12 +127,12 @@ class Clients:
         fixed = {**_CONSUMER, "group.id": plan.full_name(self._app, "readers")}
         return self._make(Consumer, tuning, {**fixed, "auto.offset.reset": "earliest"} if may_skip else fixed)
 
-    def member(self, group: str, client_id: str) -> Consumer:
+    def member(self, group: str, client_id: str, on_error: Callable[[KafkaError], None]) -> Consumer:
         session = self._settings.session_timeout
         # Members hear of a rebalance by their heartbeat, and the group stands still until all have.
         tuning = {"heartbeat.interval.ms": min(session // 3, 500), "max.poll.interval.ms": max(session, 300_000)}
         fixed = {**_CONSUMER, "group.id": group, "client.id": client_id, "session.timeout.ms": session}
-        return self._make(Consumer, tuning, fixed)
+        return self._make(Consumer, tuning, {**fixed, "error_cb": on_error})
 
     def _producer(self, tuning: Mapping[str, object], fixed: Mapping[str, object]) -> Producer:
         limit = plan.record_bytes(self._settings)
@@ -132,6 +143,7 @@ class Clients:
             "client.id": "sagastream",
             "socket.nagle.disable": True,
             "socket.keepalive.enable": True,
+            "reconnect.backoff.ms": 20,  # half of it passes between the bootstrap connection and the next
             "reconnect.backoff.max.ms": 1_000,
             **tuning,
             **self._given,

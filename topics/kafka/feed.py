@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from sagastream.schemas.errors import Halted
 from sagastream.topics.kafka.catalog import Catalog
-from sagastream.topics.kafka.clients import check_lasting, logger
+from sagastream.topics.kafka.clients import check_lasting, connect, logger
 from sagastream.topics.log import Offsets, Place, Record
 
 BATCH_BYTES = 16 << 20
@@ -30,6 +30,7 @@ class Feed:
     def add(self, starts: Offsets) -> None:
         self._short.update({self._prefix + topic: topic for topic, _ in starts})
         self._floors.update(starts)
+        connect(self._consumer, {self._prefix + topic for topic, _ in starts})
         self._consumer.incremental_assign([TopicPartition(self._prefix + t, p, at) for (t, p), at in starts.items()])
 
     def remove(self, places: Iterable[Place]) -> None:

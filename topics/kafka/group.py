@@ -1,5 +1,6 @@
 """Membership of a consumer group. It fetches nothing, so records flow only once their owner is ready for them."""
 
+import time
 from collections.abc import Callable, Collection, Mapping
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -9,6 +10,11 @@ from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.clients import check_lasting, logger
 from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.log import Place
+
+_Callback = Callable[[Consumer, list[TopicPartition]], None]
+
+_ALARMING = (KafkaError._ALL_BROKERS_DOWN, KafkaError._AUTHENTICATION, KafkaError._SSL)
+_WARN_EVERY_SECONDS = 30
 
 
 class Group:
@@ -22,21 +28,42 @@ class Group:
         on_assign: Callable[[], None],
         on_revoke: Callable[[], None],
     ) -> None:
-        """The callbacks run inside `poll` and `close`. A revoke is always of everything."""
+        """The callbacks run inside `poll`. A revoke is always of everything."""
         self.places: list[Place] | None = None  # None during a rebalance
         self.generation: object = None  # what a transaction shows to prove that `places` are still ours
         self._prefix = catalog.full_name("")
         self._name = catalog.full_name(name)
         self._on_assign = on_assign
         self._on_revoke = on_revoke
-        self._consumer = catalog.clients.member(self._name, client_id)
+        self._member = self._closing = False
+        self._failure: BaseException | None = None
+        self._next_warning = 0.0
+        self._consumer = catalog.clients.member(self._name, client_id, self._troubled)
         # Kafka expires a live group's offsets for topics that it doesn't subscribe to.
         subscription = [self._prefix + topic for topic in topics]
-        self._consumer.subscribe(subscription, on_assign=self._assigned, on_revoke=self._revoked)
+        self._consumer.subscribe(
+            subscription,
+            on_assign=self._guarded(self._assigned),
+            on_revoke=self._guarded(self._revoked),
+            on_lost=self._guarded(self._expelled),
+        )
+
+    def _guarded(self, callback: _Callback) -> _Callback:
+        """The client garbles an exception that leaves a callback, and calls them while it is too closed to use."""
+
+        def guarded(consumer: Consumer, partitions: list[TopicPartition]) -> None:
+            try:
+                if not self._closing:
+                    callback(consumer, partitions)
+            except BaseException as error:
+                self._failure = error
+
+        return guarded
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.places = [(it.topic.removeprefix(self._prefix), it.partition) for it in partitions]
         self.generation = consumer.consumer_group_metadata()
+        self._member = True
         consumer.assign([])
         self._on_assign()
 
@@ -44,11 +71,24 @@ class Group:
         self.places = None
         self._on_revoke()
 
+    def _expelled(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        logger.warning("Dropped out of the group %s, after an outage or a long pause. Joining again", self._name)
+        self._member = False
+        self._revoked(consumer, partitions)
+
+    def _troubled(self, error: KafkaError) -> None:
+        if error.code() in _ALARMING and time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARN_EVERY_SECONDS
+            logger.warning("Can't reach Kafka; still trying: %s", error.str())
+
     def poll(self) -> None:
         try:
             messages = self._consumer.consume(100, 0)
         except KafkaException as error:
             raise Halted(f"the member of {self._name} failed: {error.args[0].str()}") from None
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
         for message in messages:
             if problem := message.error():
                 check_lasting(problem, f"join the group {self._name}")
@@ -58,8 +98,8 @@ class Group:
 
     def commit(self, offsets: Mapping[Place, Committed], *, wait: bool) -> bool:
         """Outside any transaction. With `wait`, says whether all were committed."""
-        if not offsets:
-            return True
+        if not offsets or not self._member:
+            return False
         partitions = [TopicPartition(self._prefix + t, p, it.offset, it.note) for (t, p), it in offsets.items()]
         try:
             if wait:
@@ -71,4 +111,5 @@ class Group:
         return True
 
     def close(self) -> None:
+        self._closing = True
         self._consumer.close()

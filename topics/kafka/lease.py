@@ -24,6 +24,7 @@ from sagastream.topics.kafka.waiting import Bell, Errand
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
 
 _LAG_EVERY_SECONDS = 0.25
+_CATCH_UP_EVERY_SECONDS = 2.0
 
 
 class KafkaLease:
@@ -46,7 +47,7 @@ class KafkaLease:
         self._committed: Offsets = {}
         self._lost: set[int] = set()
         self._lag = Lag(0, 0, False)
-        self._lag_due = 0.0
+        self._lag_due = self._catch_up_due = 0.0
         self._group = Group(
             catalog,
             plan.PODS,
@@ -58,7 +59,7 @@ class KafkaLease:
 
     def poll(self, timeout: float, limit: int, *, alert: bool) -> Poll:
         try:
-            return self._poll(timeout, limit, alert or bool(self._waiting) or not limit)
+            return self._poll(timeout, limit, alert or bool(self._waiting))
         except UsageError as error:
             raise Halted(str(error)) from None
         except KeyboardInterrupt:  # it can drop records that the feed counts as handed out
@@ -68,13 +69,12 @@ class KafkaLease:
             self._measure_lag()
 
     def _poll(self, timeout: float, limit: int, alert: bool) -> Poll:
-        for wait in self._bell.turns(timeout, alert=alert):
+        for wait in self._bell.turns(timeout, alert=alert, reading=limit > 0):
             self._group.poll()
             restoring = False
             gained: dict[int, Store] = {}
             try:
-                if self._intake.letters:
-                    self.commit((), {})
+                self._commit_unseen_input()
                 if self._waiting:
                     restoring, gained = self._advance()
             except Aborted:
@@ -87,6 +87,18 @@ class KafkaLease:
                 return Poll(lost, gained, records)
         self._transactions.ready()
         return Poll((), {}, ())
+
+    def _commit_unseen_input(self) -> None:
+        """Moves offsets past what the pod never sees: records that are too large, aborted ones, and markers.
+
+        An offset that rested before a marker would look like lost input once retention had taken the marker.
+        """
+        if not self._intake.partitions and time.monotonic() >= self._catch_up_due:
+            self._catch_up_due = time.monotonic() + _CATCH_UP_EVERY_SECONDS
+            if behind := {place[1] for place, at in self._feed.positions().items() if at != self._committed[place]}:
+                self.commit((), dict.fromkeys(behind, Changes({}, {})))
+        elif self._intake.letters:
+            self.commit((), {})
 
     def _start_over(self) -> None:
         """Drops all that isn't committed. Whatever is assigned is then taken over like anyone else's."""

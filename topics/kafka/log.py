@@ -4,10 +4,11 @@ import contextlib
 import functools
 import re
 import tempfile
+import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from sagastream.schemas.errors import UsageError
+from sagastream.schemas.errors import Unavailable, UsageError
 from sagastream.state.store import Store
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
@@ -77,8 +78,12 @@ class KafkaLog:
         ):
             for partition, span in spans.items():
                 restore.begin(partition, span, tombstone_retention=0)
+            progressed = time.monotonic()
             while restore:
-                restore.step(0.1)
+                if any(restore.step(0.1)):
+                    progressed = time.monotonic()
+                elif time.monotonic() - progressed > self._layout.settings.call_timeout / 1000:
+                    raise Unavailable("reading the changelog stalled: Kafka is down, or a transaction was left open")
             yield from map(tables.store, spans)
 
     def require_pod(self) -> None:

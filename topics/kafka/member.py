@@ -1,71 +1,68 @@
 """A worker's or listener's share of some topics, and which of its records an earlier member may have started.
 
-That is kept in the note beside each committed offset. `open` says that a member has the place, so if it is found
-by the next one, any record there may have been started. A member that leaves in order writes a number instead:
-the offset from which nothing was.
+That is kept in the note beside each committed offset. `open:<member>` says that a member has the place, so if another
+one finds it, any record there may have been started. A member that leaves in order writes a number instead: the offset
+from which nothing was.
 """
 
 import functools
+import time
+import uuid
 from collections.abc import Collection
 from typing import NamedTuple
 
 from sagastream.topics.kafka.catalog import Catalog
-from sagastream.topics.kafka.cluster import Cluster, Committed
+from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.group import Group
 from sagastream.topics.kafka.waiting import Bell, Errand
 from sagastream.topics.log import Offsets, Place, Share
 
-_OPEN = "open"
+_CATCH_UP_EVERY_SECONDS = 2.0
 
 
 class _Handover(NamedTuple):
     offsets: Offsets
-    started: Offsets  # by earlier members, perhaps
-
-
-def _handover(cluster: Cluster, group: str, places: Collection[Place]) -> _Handover:
-    committed = cluster.committed(group, places, stable=True)
-    offsets = cluster.starts([place for place in places if place not in committed])
-    started = offsets | cluster.ends([place for place, it in committed.items() if not it.note.isdecimal()])
-    for place, it in committed.items():
-        offsets[place] = it.offset
-        if it.note.isdecimal():
-            started[place] = int(it.note)
-    return _Handover(offsets, started)
+    started: Offsets
 
 
 class KafkaMember:
     def __init__(self, catalog: Catalog, group: str, topics: Collection[str]) -> None:
-        self._find_handover = functools.partial(_handover, catalog.cluster, group)
+        self._cluster = catalog.cluster
+        self._name = group
+        self._open = f"open:{uuid.uuid4().hex}"
         self._handover: Errand[_Handover] | None = None
-        self._offsets: Offsets = {}  # of the places in hand
-        self._started: Offsets = {}
+        self._offsets: Offsets = {}  # committed, of the places in hand
+        self._handed: Offsets = {}  # past the last record handed out
+        self._started: Offsets = {}  # past what may have been started before each place was last gained or lost
         self._lost: list[Place] = []
+        self._catch_up_due = 0.0
         self._bell = Bell()
         self._feed = Feed(catalog)
         self._group = Group(catalog, group, "sagastream", topics, on_assign=self._assigned, on_revoke=self._revoked)
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
-        for wait in self._bell.turns(timeout, alert=alert or not limit or not self._offsets):
+        for wait in self._bell.turns(timeout, alert=alert or not self._offsets, reading=limit > 0):
             self._group.poll()
+            self._commit_past_markers()
             gained = self._take_over()
             lost, self._lost = self._lost, []
-            messages = self._feed.take(0 if lost or gained else wait, limit) if limit else []
-            if lost or gained or messages:
+            records = self._feed.records(self._feed.take(0 if lost or gained else wait, limit)) if limit else []
+            if lost or gained or records:
                 self._bell.active()
-                return Share(lost, gained, self._feed.records(messages))
+                self._handed.update({(record.topic, record.partition): record.offset + 1 for record in records})
+                return Share(lost, gained, records)
         return Share((), {}, ())
 
     def wake(self) -> None:
         self._bell.ring()
 
     def commit(self, offsets: Offsets) -> None:
-        self._group.commit({place: Committed(at, _OPEN) for place, at in self._keep(offsets).items()}, wait=False)
+        self._group.commit(self._marked_open(self._keep(offsets)), wait=False)
 
     def close(self, offsets: Offsets, *, clean: bool) -> None:
         self._keep(offsets)
-        self._release(self._offsets if clean else self._feed.positions())
+        self._release(self._offsets if clean else self._handed)
         self._group.close()  # waits for the commit
         self._feed.close()
 
@@ -74,30 +71,52 @@ class KafkaMember:
         self._offsets.update(moved)
         return moved
 
+    def _marked_open(self, offsets: Offsets) -> dict[Place, Committed]:
+        return {place: Committed(at, self._open) for place, at in offsets.items()}
+
+    def _commit_past_markers(self) -> None:
+        """Else an idle group would show lag, and would seem to have lost records once retention took the marker."""
+        if time.monotonic() >= self._catch_up_due:
+            self._catch_up_due = time.monotonic() + _CATCH_UP_EVERY_SECONDS
+            self.commit(self._feed.positions([it for it, at in self._offsets.items() if at >= self._handed[it]]))
+
     def _assigned(self) -> None:
         if places := self._group.places:
-            self._handover = Errand(functools.partial(self._find_handover, places))
+            self._handover = Errand(functools.partial(self._read_notes, places, dict(self._started)))
+
+    def _read_notes(self, places: Collection[Place], own: Offsets) -> _Handover:
+        committed = self._cluster.committed(self._name, places, stable=True)
+        started = self._cluster.starts([place for place in places if place not in committed])
+        offsets = started | {place: it.offset for place, it in committed.items()}
+        for place, (offset, note) in committed.items():
+            if note.isdecimal():
+                started[place] = max(offset, int(note))
+            elif note == self._open and place in own:  # nobody else has had it since we dropped out
+                started[place] = max(offset, own[place])
+        return _Handover(offsets, started | self._cluster.ends([place for place in places if place not in started]))
 
     def _take_over(self) -> Offsets:
         handover = self._handover.result() if self._handover else None
         if handover is None:
             return {}
-        if not self._group.commit({place: Committed(at, _OPEN) for place, at in handover.offsets.items()}, wait=True):
+        self._started.update(handover.started)  # a commit that seems to fail may still leave our note
+        if not self._group.commit(self._marked_open(handover.offsets), wait=True):
             return {}
         self._handover = None
-        self._offsets, self._started = handover
-        self._feed.add(self._offsets)
-        return {place: max(at, self._offsets[place]) for place, at in self._started.items()}
+        self._offsets, self._handed = handover.offsets, dict(handover.offsets)
+        self._feed.add(handover.offsets)
+        return handover.started
 
     def _revoked(self) -> None:
         self._lost += self._offsets
-        self._release(self._feed.positions())
+        self._release(self._handed)
 
     def _release(self, started: Offsets) -> None:
         """The broker turns this down if the places have gone to another member, and then `open` stands."""
-        notes = {place: str(max(started[place], self._started[place])) for place in self._offsets}
-        self._group.commit({place: Committed(at, notes[place]) for place, at in self._offsets.items()}, wait=False)
-        self._offsets, self._started = {}, {}
+        self._started.update({place: max(at, self._started[place]) for place, at in started.items()})
+        notes = {place: Committed(at, str(self._started[place])) for place, at in self._offsets.items()}
+        self._group.commit(notes, wait=False)
+        self._offsets, self._handed = {}, {}
         self._feed.clear()
         if self._handover is not None:
             self._handover.cancel()

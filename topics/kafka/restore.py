@@ -110,7 +110,7 @@ class Restore:
 
     def _decode(self, partition: int, framed: Rows) -> list[tuple[int, Rows]]:
         try:
-            rows: Rows = {key: None if value is None else unframe(value) for key, value in framed.items()}
+            rows = unframe(framed)
             bookmark = {BOOKMARK: rows.pop(BOOKMARK)} if BOOKMARK in rows else {}
             return [(partition, rows), (partition, timers.index(rows)), (partition, bookmark)]
         except (IndexError, msgspec.DecodeError) as error:

@@ -13,7 +13,7 @@ from sagastream.state.store import Rows
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import frame
-from sagastream.topics.kafka.clients import check_lasting, logger
+from sagastream.topics.kafka.clients import check_lasting, connect, logger
 from sagastream.topics.kafka.outputs import Destinations, excerpt_letter, produce
 from sagastream.topics.kafka.takeover import now
 from sagastream.topics.kafka.waiting import Errand
@@ -22,6 +22,11 @@ from sagastream.topics.names import CHANGELOG
 
 _LONGEST_TIMEOUT = 120_000
 _READY_SECONDS = 1.0
+# Records go first, so that registering their partitions overlaps with sending the offsets. But while the broker is
+# still finishing the previous transaction, librdkafka retries that after a fixed 20 ms, and the offsets after 1 ms.
+# So where commits are seen to pay that price, the offsets go first for a while.
+_REGISTER_RETRY_SECONDS = 0.02
+_CAUTIOUS_COMMITS = 50
 
 
 class Transactions:
@@ -29,6 +34,8 @@ class Transactions:
         self.id = plan.transactional_prefix(catalog.app) + uuid.uuid4().hex
         self.timeout = catalog.settings.transaction_timeout
         self._catalog = catalog
+        self._ended = 0.0
+        self._cautious_commits = 0
         self._topics = Destinations(catalog)
         self._expected = [self._topics[name] for name in topics]
         self._producer = Errand(functools.partial(self._open, []))
@@ -37,9 +44,8 @@ class Transactions:
         """A new producer under the same id, which settles whatever the last one left open."""
         retired.clear()  # ending a producer can block, so it happens here
         producer = self._catalog.clients.transactor(self.id, self.timeout)
+        connect(producer, self._expected)
         try:
-            for topic in self._expected:  # else the first transaction waits for its metadata
-                producer.list_topics(topic, self.timeout / 1000)
             producer.init_transactions(self.timeout / 1000)
         except KafkaException as error:
             check_lasting(error.args[0], f"start transactions as {self.id}")
@@ -60,23 +66,37 @@ class Transactions:
         producer = self._producer.result(_READY_SECONDS)
         if producer is None:
             raise Aborted("Kafka is unavailable")
-        deadline = time.monotonic() + self.timeout / 1000
+        began = time.monotonic()
+        deadline = began + self.timeout / 1000
+        close_behind = began - self._ended < _REGISTER_RETRY_SECONDS
+        offsets_first = close_behind and self._cautious_commits > 0
         last: dict[int, int] = {}
         try:
             producer.begin_transaction()
+            if offsets_first:
+                self._send_offsets(producer, offsets, generation, deadline)
             self._write_changelog(producer, records, last)
             self._write_outputs(producer, outputs)
-            if offsets:
-                # The note tells the next owner whom to fence.
-                sent = [TopicPartition(self._topics[t], p, at, self.id) for (t, p), at in offsets.items()]
-                producer.send_offsets_to_transaction(sent, generation, _until(deadline))
+            if not offsets_first:
+                self._send_offsets(producer, offsets, generation, deadline)
             producer.commit_transaction(_until(deadline))
         except KafkaException as error:
             check_lasting(error.args[0], "commit a transaction")
             raise Aborted(error.args[0].str()) from None
         except Unavailable as error:
             raise Aborted(str(error)) from None
+        self._ended = time.monotonic()
+        if offsets_first:
+            self._cautious_commits -= 1
+        elif close_behind and self._ended - began > _REGISTER_RETRY_SECONDS:
+            self._cautious_commits = _CAUTIOUS_COMMITS
         return last
+
+    def _send_offsets(self, producer: Producer, offsets: Offsets, generation: object, deadline: float) -> None:
+        if offsets:
+            # The note tells the next owner whom to fence.
+            sent = [TopicPartition(self._topics[t], p, at, self.id) for (t, p), at in offsets.items()]
+            producer.send_offsets_to_transaction(sent, generation, _until(deadline))
 
     def _write_changelog(self, producer: Producer, records: Mapping[int, Rows], last: dict[int, int]) -> None:
         def delivered(error: KafkaError | None, message: Message) -> None:
@@ -119,4 +139,7 @@ class Transactions:
 
 
 def _until(deadline: float) -> float:
-    return max(0.001, deadline - time.monotonic())
+    left = deadline - time.monotonic()
+    if left < 0.001:  # the broker may be aborting it already
+        raise Aborted("it took longer than its timeout")
+    return left

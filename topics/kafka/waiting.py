@@ -11,8 +11,7 @@ from sagastream.topics.kafka.clients import logger
 
 T = TypeVar("T")
 
-_DEAF_SECONDS = 0.05
-_SHORTEST_NAP, _LONGEST_NAP = 0.0003, 0.01
+_SHORTEST_NAP, _LONGEST_LISTENING_NAP, _LONGEST_NAP = 0.0003, 0.005, 0.05  # seconds
 
 
 class Bell:
@@ -31,21 +30,26 @@ class Bell:
         """Says that something happened, so more is likely to."""
         self._last_activity = time.monotonic()
 
-    def turns(self, timeout: float, *, alert: bool) -> Iterator[float]:
-        """How long each try of the consumer may block. Ends when the bell rings or the time is up."""
-        deadline = time.monotonic() + timeout
-        while True:
-            rung = self._silent.acquire(blocking=False)
-            left = 0 if rung else max(0, deadline - time.monotonic())
-            yield 0 if alert or not left else max(0.001, min(left, _DEAF_SECONDS))
-            now = time.monotonic()
-            if rung or now >= deadline:
-                return
-            # Naps grow with the silence, so a pod that waits on one slow action stays idle.
-            nap = min(max((now - self._last_activity) / 10, _SHORTEST_NAP), _LONGEST_NAP, deadline - now)
-            if alert and self._silent.acquire(timeout=nap):
+    def turns(self, timeout: float, *, alert: bool, reading: bool) -> Iterator[float]:
+        """How long each try of the consumer may block. Ends when the bell rings or the time is up.
+
+        An alert poll listens for the bell, and tries the consumer between naps. The naps grow with the silence, and
+        once it has lasted the poll blocks on the consumer instead: a slow action can wait a little, new input needn't.
+        """
+        now = time.monotonic()
+        deadline = now + timeout
+        while now < deadline and not self._silent.acquire(blocking=False):
+            nap = max((now - self._last_activity) / 10, _SHORTEST_NAP) if alert else _LONGEST_NAP
+            listening = nap < _LONGEST_LISTENING_NAP or not reading
+            nap = min(nap, _LONGEST_NAP, deadline - now)
+            yield 0 if listening else max(nap, 0.001)  # the consumer counts whole milliseconds
+            if listening and self._silent.acquire(timeout=nap):
                 self.active()
                 return
+            now = time.monotonic()
+        if now < deadline:
+            self.active()
+        yield 0
 
 
 class Errand(Generic[T]):
