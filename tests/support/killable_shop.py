@@ -1,12 +1,13 @@
 """An app for the tests to kill. Every tenth order fails at `ship`. Each effect is a line in the file `EFFECTS`."""
 
+import asyncio
 import os
 import shutil
 import sys
 
 import sagastream
 from sagastream import App, Context, current
-from sagastream.schemas.errors import Halted
+from sagastream.schemas.errors import Halted, RunFailed
 
 app = App("shop")
 
@@ -51,6 +52,28 @@ async def checkout(ctx: Context, order: int, note: str = "") -> int:
     return order
 
 
+@app.action(connection="kafka")
+async def unwrap(poisoned: bool) -> None:
+    await asyncio.sleep(0.05 if poisoned else 0.2)  # so that the others are running when it strikes
+    if poisoned:
+        os._exit(1)
+
+
+@app.workflow
+async def parcel(ctx: Context, poisoned: bool) -> None:
+    await ctx.action(unwrap, poisoned)
+
+
+def open_parcels(folder: str) -> None:
+    with sagastream.connect(app, folder) as client:
+        for run in client.start_many(parcel, [(number == 0,) for number in range(4)], ids="abcd"):
+            try:
+                run.result(60)
+                print("completed")
+            except RunFailed as failure:
+                print(failure.type)
+
+
 def serve(folder: str) -> None:
     with sagastream.connect(app, folder):
         print("open", flush=True)
@@ -71,4 +94,4 @@ def fill(folder: str, copy: str) -> None:
 
 
 if __name__ == "__main__":
-    {"serve": serve, "fill": fill}[sys.argv[1]](*sys.argv[2:])
+    {"serve": serve, "fill": fill, "open parcels": open_parcels}[sys.argv[1]](*sys.argv[2:])

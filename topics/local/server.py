@@ -22,7 +22,7 @@ class Server:
         self._bell = bell
         self._give_way = give_way
         self._connections: set[socket.socket] = set()
-        self._closed = False
+        self._closed = threading.Event()
         self._listener = uninherited(socket.socket(socket.AF_UNIX))
         folder.socket.unlink(missing_ok=True)  # a killed holder's
         with folder.address() as address:
@@ -32,11 +32,11 @@ class Server:
         self._acceptor.start()
 
     def _accept(self) -> None:
-        while not self._closed:
+        while not self._closed.is_set():
             try:
                 connection = uninherited(self._listener.accept()[0])
             except OSError:  # out of descriptors, or the guest has gone already
-                time.sleep(0.05)
+                self._closed.wait(0.05)
                 continue
             self._connections.add(connection)
             threading.Thread(target=self._serve, args=(connection,), name="sagastream-guest", daemon=True).start()
@@ -77,7 +77,7 @@ class Server:
 
     def close(self) -> None:
         """Call it once the journal is closed."""
-        self._closed = True
+        self._closed.set()
         hang_up(self._listener)  # wakes `accept` on Linux; elsewhere it takes a connection
         with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as knock, self._folder.address() as address:
             knock.connect(address)

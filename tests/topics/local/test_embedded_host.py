@@ -113,6 +113,13 @@ def test_a_client_with_the_code_takes_over_from_a_killed_holder(folder, serve):
     check_exactly_once(folder, 300)
 
 
+def test_a_task_that_kills_its_worker_every_time_fails_and_those_caught_with_it_finish(tmp_path):
+    command = [sys.executable, shop.__file__, "open parcels", tmp_path]
+    lives = (subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE) for _ in range(8))
+    survivor = next(life for life in lives if life.returncode == 0)
+    assert survivor.stdout.split() == ["DeliveriesExhausted", "completed", "completed", "completed"]
+
+
 def test_a_client_without_the_code_can_list_alone_but_not_start(folder):
     with sagastream.connect(shop.app, folder) as client:
         start(client, range(3))
