@@ -54,7 +54,8 @@ class Unreadable(UsageError):
 class DuckDB(Warehouse):
     types = _TYPES
     holds_nul = True
-    begin = "BEGIN"
+    # Deleting or replacing an indexed row fetches it singly, and DICT_FSST unpacks a whole segment for each fetch.
+    begin = "SET disabled_compression_methods = 'dict_fsst'; BEGIN"
     exists = "FROM duckdb_tables() WHERE lower(table_name) = lower($1) AND schema_name = current_schema()"
     contains = "json_contains({column}, {value})"
     ilike = "ILIKE"

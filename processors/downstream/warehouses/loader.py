@@ -117,27 +117,34 @@ class Loader:
         others = [column for column in decoder.fields if column not in key]
         values = ", ".join(f"staged.{field}" for field in decoder.fields.values())
         insert = f"INSERT ({self._warehouse.listed(list(decoder.fields))}) VALUES ({values})"
-        self._merge(decoder, rows, key, f"{self._set(others)} WHEN NOT MATCHED THEN {insert}")
+        cases = f"WHEN MATCHED THEN {self._set(others)} WHEN NOT MATCHED THEN {insert}"
+        # DuckDB replaces the whole row when an indexed column is set, even to the value that it has.
+        if indexed := [column for column in others if any(column in index.columns for index in self._table.indexes)]:
+            rest = self._set([column for column in others if column not in indexed])
+            cases = f"WHEN MATCHED AND {self._same(decoder, indexed, 'IS NOT DISTINCT FROM')} THEN {rest} {cases}"
+        self._merge(decoder, rows, key, cases)
 
     def _delete(self, keys: Columns) -> None:
-        self._merge(self._changes.keys, keys, self._table.primary_key, "DELETE")
+        self._merge(self._changes.keys, keys, self._table.primary_key, "WHEN MATCHED THEN DELETE")
 
     def _update(self, rows: Columns) -> None:
         """Touches only the very version that was loaded, so reading old records again turns no row back."""
-        self._merge(self._changes.rows, rows, (*self._table.primary_key, VERSION), self._set(self.bookmark.unfilled))
+        case = f"WHEN MATCHED THEN {self._set(self.bookmark.unfilled)}"
+        self._merge(self._changes.rows, rows, (*self._table.primary_key, VERSION), case)
 
     def _set(self, columns: Sequence[str]) -> str:
         quote, fields = self._warehouse.quote, self._changes.rows.fields
         return "UPDATE SET " + ", ".join(f"{quote(column)} = staged.{fields[column]}" for column in columns)
 
-    def _merge(self, decoder: Decoder, rows: Columns, by: Sequence[str], then: str) -> None:
-        if not rows.size:
-            return
+    def _same(self, decoder: Decoder, columns: Sequence[str], test: str) -> str:
         quote = self._warehouse.quote
-        same = " AND ".join(f"held.{quote(column)} = staged.{decoder.fields[column]}" for column in by)
-        with self._warehouse.staged(rows) as (source, values):
-            sql = f"MERGE INTO {quote(self.name)} AS held USING {source} AS staged ON {same} WHEN MATCHED THEN {then}"
-            self._warehouse.run(sql, *values)
+        return " AND ".join(f"held.{quote(column)} {test} staged.{decoder.fields[column]}" for column in columns)
+
+    def _merge(self, decoder: Decoder, rows: Columns, by: Sequence[str], cases: str) -> None:
+        if rows.size:
+            target, same = self._warehouse.quote(self.name), self._same(decoder, by, "=")
+            with self._warehouse.staged(rows) as (source, values):
+                self._warehouse.run(f"MERGE INTO {target} AS held USING {source} AS staged ON {same} {cases}", *values)
 
     def _report(self, refused: Refused) -> None:
         if not refused:

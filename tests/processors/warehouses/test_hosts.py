@@ -6,12 +6,12 @@ from contextlib import closing
 
 import pytest
 from confluent_kafka import Producer
-
-from sagastream.processors.downstream.warehouses.queries import Queries
-from sagastream.schemas.tables import Select
 from support.kafka import kafka_log
 from support.logs import local
 from support.warehouses import ITEMS, Site, delete, eventually, put
+
+from sagastream.processors.downstream.warehouses.queries import Queries
+from sagastream.schemas.tables import Select
 
 
 @pytest.fixture(params=["embedded", "kafka"])
