@@ -1,0 +1,1 @@
+"""`python -m benchmarks`: each workload beside its peer or baseline, with every result checked."""

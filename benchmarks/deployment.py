@@ -1,0 +1,111 @@
+"""One of our apps, served with default settings by real `sagastream serve` processes."""
+
+import contextlib
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import servers
+from benchmarks.broker import Broker
+from benchmarks.lab import Lab
+from benchmarks.processes import HOST, ROOT, Server, cpu_seconds
+from benchmarks.traffic import Traffic
+
+
+class Deployment:
+    """`app` names a file in apps/. It is served on `url`, under the name of its scratch folder."""
+
+    def __init__(self, lab: Lab, app: str, folder: Path, url: str) -> None:
+        self.name = folder.name
+        self.folder = folder
+        self.url = url
+        self.env = {"BENCH_APP": self.name, "SAGASTREAM_STATE": str(folder / "client")}
+        self.cli = [sys.executable, "-m", "sagastream", "--app", ROOT / "benchmarks/apps" / f"{app}.py", "--url", url]
+        self.pods: list[Server] = []
+        self._lab = lab
+        self._launched = 0
+
+    @contextlib.contextmanager
+    def pod(self, gateway: int = 0) -> Iterator[Server]:
+        """A pod with an empty state folder."""
+        self._launched += 1
+        home = self.folder / f"pod-{self._launched}"
+        ports = {"SAGASTREAM_GATEWAY": f"{HOST}:{gateway}", "SAGASTREAM_PROBES": f"{HOST}:0"}
+        env = {**self.env, **ports, "SAGASTREAM_STATE": str(home)}
+        with contextlib.ExitStack() as stack:
+            pod = stack.enter_context(Server([*self.cli, "serve"], home.with_suffix(".log"), env))
+            self.pods.append(pod)
+            stack.callback(self.pods.remove, pod)
+            self._await_ready(pod)
+            if self._lab.profiler:
+                command = shlex.split(self._lab.profiler.replace("{pid}", str(pod.pid)))
+                profiler = stack.enter_context(Server(command, self.folder / "profiler.log", stop=signal.SIGINT))
+                stack.callback(profiler.check)
+            yield pod
+
+    def _await_ready(self, pod: Server) -> None:
+        pod.wait_until("the folder's socket", lambda: any(path.is_socket() for path in Path(self.url).rglob("*")))
+
+    def check(self) -> None:
+        for pod in self.pods:
+            pod.check()
+
+    def events(self) -> Iterator[bytes]:
+        from sagastream.hosts import open_log
+        from sagastream.schemas.settings import Settings
+
+        with (
+            contextlib.closing(open_log(self.name, Settings.load(url=self.url), processes=False)) as log,
+            contextlib.closing(log.read(["events"])) as reader,
+        ):
+            ends = log.ends(["events"])
+            while any(reader.positions().get(place, 0) < end for place, end in ends.items()):
+                yield from (record.value or b"" for record in reader.read(1.0, 10_000))
+
+
+class KafkaDeployment(Deployment):
+    def __init__(self, lab: Lab, app: str, folder: Path, broker: Broker) -> None:
+        super().__init__(lab, app, folder, f"kafka://{broker.address}")
+        self.broker = broker
+
+    def _await_ready(self, pod: Server) -> None:
+        group = f"{self.name}.processors"
+        pod.wait_until("the pods to share the partitions", lambda: self.broker.members(group) == len(self.pods))
+
+    def events(self) -> Iterator[bytes]:
+        return self.broker.values(f"{self.name}.events")
+
+    def traffic(self, follows: str = "events") -> Traffic:
+        return Traffic(self.broker, self.name, self.check, follows)
+
+    @contextlib.contextmanager
+    def costs(self, count: int) -> Iterator[dict[str, float]]:
+        """Afterwards, the dict holds what the block used for each of its `count` runs or intents."""
+        costs: dict[str, float] = {}
+        before = self._usage()
+        yield costs
+        costs.update((name, (value - before[name]) / count) for name, value in self._usage().items())
+
+    def _usage(self) -> dict[str, float]:
+        pods = sum(cpu_seconds(pod.pid) for pod in self.pods)
+        return {"pod_cpu_us": pods * 1e6, "load_cpu_us": time.process_time() * 1e6, **self.broker.usage(self.name)}
+
+
+@contextlib.contextmanager
+def on_kafka(lab: Lab, app: str, pods: int = 1, broker: Broker | None = None) -> Iterator[KafkaDeployment]:
+    broker = broker or lab.shared(servers.kafka)
+    with lab.scratch() as folder, broker.clearing(folder.name), contextlib.ExitStack() as running:
+        deployment = KafkaDeployment(lab, app, folder, broker)
+        for _ in range(pods):
+            running.enter_context(deployment.pod())
+        yield deployment
+
+
+@contextlib.contextmanager
+def in_folder(lab: Lab, app: str) -> Iterator[Deployment]:
+    """On the embedded host, with no pod yet."""
+    with lab.scratch() as folder:
+        yield Deployment(lab, app, folder, str(folder / "data"))
