@@ -18,7 +18,6 @@ _STATUSES: dict[type, int] = {
     errors.NotDeployed: 404,
     errors.RunConflict: 409,
     errors.RunClosed: 409,
-    errors.Rejected: 409,
     errors.LimitExceeded: 413,
     errors.Refusal: 422,
     errors.SagastreamError: 503,
@@ -51,9 +50,12 @@ def refusal(error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         problems = (f"{each['loc'][1]}: {each['msg']}" for each in error.errors()[:5])
         status, cause = 422, Cause(errors.InvalidInput.__name__, "; ".join(problems))
+    elif isinstance(error, errors.Rejected):
+        status = 422 if error.code == "INVALID_INPUT" else 409
+        cause = Cause(type(error).__name__, str(error), error.code)
     elif isinstance(error, errors.SagastreamError):
         status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-        cause = Cause(type(error).__name__, str(error), error.code if isinstance(error, errors.Rejected) else None)
+        cause = Cause(type(error).__name__, str(error))
     else:  # its text could hold anything, a connection string included
         status, cause = 500, Cause("InternalError", f"{type(error).__name__} in the gateway; its log has the details")
     return Response(msgspec.json.encode(Problem(cause)), status, headers, JSON)

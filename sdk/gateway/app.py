@@ -19,11 +19,18 @@ from sagastream.gateway.client import GatewayClient
 from sagastream.gateway.guard import API, Guard
 from sagastream.gateway.openapi import document, shaped
 from sagastream.gateway.requests import client_of
+from sagastream.processors.catalog import Catalog
 from sagastream.schemas.errors import SagastreamError
 
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 
 _about = APIRouter(tags=["App"])
+
+
+class DeclaredSaga(Struct):
+    stream: str
+    saga: str
+    steps: list[str]
 
 
 class About(Struct):
@@ -33,6 +40,8 @@ class About(Struct):
     host: str
     workflows: list[str]
     streams: list[str]
+    intents: list[str]
+    sagas: list[DeclaredSaga]
     tables: list[str]
     queries: list[str]
 
@@ -43,10 +52,18 @@ async def about(request: Request) -> Response:
     """The app's name, whether its host is `kafka` or `embedded`, and the names that it declares."""
     session = client_of(request).session
     host = "kafka" if hosts.is_kafka(session.settings) else "embedded"
-    if (catalog := session.catalog) is None:
-        return answer(About(session.name, host, [], [], [], []))
-    model, tables = catalog.entities, [table.name for table in catalog.tables]
-    return answer(About(session.name, host, sorted(catalog.workflows), [*model.states], tables, [*model.queries]))
+    catalog = session.catalog or Catalog(session.name)
+    model = catalog.entities
+    sagas = [
+        DeclaredSaga(stream, name, [step.name for step in saga.steps.values()])
+        for stream, state in model.states.items()
+        for name, saga in state.sagas.items()
+    ]
+    tables = [table.name for table in catalog.tables]
+    workflows = sorted(catalog.workflows)
+    return answer(
+        About(session.name, host, workflows, [*model.states], [*model.actions], sagas, tables, [*model.queries])
+    )
 
 
 def gateway_app(client: GatewayClient) -> ASGIApp:
