@@ -116,7 +116,7 @@ class Clients:
         tuning = {"retry.backoff.ms": 1, "linger.ms": 20}
         return self._producer(tuning, {"transactional.id": transactional_id, "transaction.timeout.ms": timeout})
 
-    def fetcher(self, *, may_skip: bool = False) -> Consumer:
+    def fetcher(self, on_error: Callable[[KafkaError], None], *, may_skip: bool) -> Consumer:
         """Reads the partitions that it is told to. The group is only there because the client insists on one."""
         tuning = {
             "fetch.wait.max.ms": 100,  # a partition that is added waits for the fetch in flight
@@ -124,7 +124,7 @@ class Clients:
             "fetch.error.backoff.ms": 100,
             "queued.max.messages.kbytes": 32 << 10,
         }
-        fixed = {**_CONSUMER, "group.id": plan.full_name(self._app, "readers")}
+        fixed = {**_CONSUMER, "group.id": plan.full_name(self._app, "readers"), "error_cb": on_error}
         return self._make(Consumer, tuning, {**fixed, "auto.offset.reset": "earliest"} if may_skip else fixed)
 
     def member(self, group: str, client_id: str, on_error: Callable[[KafkaError], None]) -> Consumer:
@@ -133,6 +133,11 @@ class Clients:
         tuning = {"heartbeat.interval.ms": min(session // 3, 500), "max.poll.interval.ms": max(session, 300_000)}
         fixed = {**_CONSUMER, "group.id": group, "client.id": client_id, "session.timeout.ms": session}
         return self._make(Consumer, tuning, {**fixed, "error_cb": on_error})
+
+    def onlooker(self, group: str, *, stable: bool) -> Consumer:
+        """Asks for a group's offsets, and reads no records. The isolation level says whether they must be stable."""
+        isolation = "read_committed" if stable else "read_uncommitted"
+        return self._make(Consumer, {}, {**_CONSUMER, "group.id": group, "isolation.level": isolation})
 
     def _producer(self, tuning: Mapping[str, object], fixed: Mapping[str, object]) -> Producer:
         limit = plan.record_bytes(self._settings)

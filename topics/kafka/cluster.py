@@ -1,13 +1,13 @@
 """Questions to the cluster. Each is retried until it is answered or its time is up. Safe to share between threads."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -38,15 +38,31 @@ class Committed(NamedTuple):
     note: str
 
 
+class _Connection:
+    def __init__(self, clients: Clients) -> None:
+        self._troubles: list[KafkaError] = []
+        self.admin = clients.admin(self._troubles.append)
+
+    def forget_troubles(self) -> None:
+        self.admin.poll(0)
+        self._troubles.clear()
+
+    def cause_of(self, error: KafkaError) -> KafkaError:
+        """A timeout says little. The connection's own error names the refused port, certificate or password."""
+        self.admin.poll(0)
+        causes = [it for it in self._troubles if it.code() != KafkaError._ALL_BROKERS_DOWN]
+        return causes[-1] if causes and error.code() < 0 else error
+
+
 class Cluster:
     """Takes and gives names without the app's prefix."""
 
     def __init__(self, layout: Layout, clients: Clients) -> None:
         self._prefix = plan.full_name(layout.app, "")
-        self._servers = clients.servers
+        self._clients = clients
         self._timeout = layout.settings.call_timeout / 1000
-        self._troubles: list[KafkaError] = []
-        self._admin: AdminClient | None = clients.admin(self._troubles.append)
+        self._connection: _Connection | None = _Connection(clients)
+        self._lock = threading.Lock()
 
     def brokers(self) -> tuple[str, int]:
         """The cluster's id, and how many of its brokers are up."""
@@ -101,32 +117,25 @@ class Cluster:
     def _offsets(self, places: Collection[Place], which: OffsetSpec) -> Offsets:
         def ask(admin: AdminClient, timeout: float) -> Offsets:
             asked = {place: TopicPartition(self._prefix + place[0], place[1]) for place in places}
-            try:
-                answers = admin.list_offsets(
-                    dict.fromkeys(asked.values(), which),
-                    isolation_level=IsolationLevel.READ_UNCOMMITTED,
-                    request_timeout=timeout,
-                )
-                return {place: answers[partition].result().offset for place, partition in asked.items()}
-            except KafkaException:
-                # The client goes on asking a former leader until its metadata is refreshed.
-                with contextlib.suppress(KafkaException):
-                    admin.list_topics(timeout=min(timeout, 0.5))
-                raise
+            answers = admin.list_offsets(
+                dict.fromkeys(asked.values(), which),
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=timeout,
+            )
+            return {place: answers[partition].result().offset for place, partition in asked.items()}
 
         return self._ask("list offsets", ask) if places else {}
 
     def committed(self, group: str, places: Collection[Place], *, stable: bool) -> dict[Place, Committed]:
         """A group's offsets, where it has any. `stable` waits for the transactions that are changing them."""
 
+        # By a consumer: the admin client's form of this request doesn't follow a coordinator that moves.
         def ask(admin: AdminClient, timeout: float) -> dict[Place, Committed]:
             asked = [TopicPartition(self._prefix + topic, partition) for topic, partition in places]
-            request = ConsumerGroupTopicPartitions(self._prefix + group, asked)
-            [answer] = admin.list_consumer_group_offsets(
-                [request], require_stable=stable, request_timeout=timeout
-            ).values()
+            with contextlib.closing(self._clients.onlooker(self._prefix + group, stable=stable)) as consumer:
+                answers = consumer.committed(asked, timeout)
             found = {}
-            for it in answer.result().topic_partitions:
+            for it in answers:
                 if it.error:
                     raise KafkaException(it.error)
                 if it.offset >= 0:
@@ -147,26 +156,27 @@ class Cluster:
         return self._ask(f"describe the group {self._prefix}{group}", ask)
 
     def close(self) -> None:
-        self._admin = None  # it has no `close`, and ends with its last reference
+        with self._lock:
+            self._connection = None  # the client has no `close`, and ends with its last reference
 
     def _ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
         deadline = time.monotonic() + self._timeout
         pause = 0.005
-        while (admin := self._admin) is not None:
-            admin.poll(0)
-            self._troubles.clear()
+        while (connection := self._connection) is not None:
+            connection.forget_troubles()
             try:
-                return ask(admin, max(0.01, min(ATTEMPT_SECONDS, deadline - time.monotonic())))
+                return ask(connection.admin, max(0.01, min(ATTEMPT_SECONDS, deadline - time.monotonic())))
             except KafkaException as exception:
                 error = exception.args[0]
             check_lasting(error, doing)
-            admin.poll(0)
-            # A timeout says little. The connection's own error names the refused port, certificate or password.
-            causes = [it for it in self._troubles if it.code() != KafkaError._ALL_BROKERS_DOWN]
-            cause = causes[-1] if causes and error.code() < 0 else error
+            cause = connection.cause_of(error)
+            # A client goes on asking former leaders and coordinators, and a new one is cheap.
+            with self._lock:
+                if self._connection is connection and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    self._connection = _Connection(self._clients)
             if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() + pause >= deadline:
                 raise Unavailable(
-                    f"can't {doing} on Kafka at {self._servers}: {cause.str()}. "
+                    f"can't {doing} on Kafka at {self._clients.servers}: {cause.str()}. "
                     f"Check that it is running, and {PREFIX}URL and {PREFIX}KAFKA_*."
                 )
             time.sleep(pause)

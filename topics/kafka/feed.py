@@ -2,14 +2,17 @@
 
 import bisect
 import contextlib
+import time
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate, filterfalse
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from sagastream.schemas.errors import Halted
+from sagastream.schemas.errors import Halted, Unavailable
+from sagastream.topics import names
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.clients import check_lasting, connect, logger
+from sagastream.topics.kafka.cluster import ATTEMPT_SECONDS
 from sagastream.topics.log import Offsets, Place, Record
 
 BATCH_BYTES = 16 << 20
@@ -20,7 +23,8 @@ _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT
 class Feed:
     def __init__(self, catalog: Catalog, *, may_skip: bool = False) -> None:
         self._prefix = catalog.full_name("")
-        self._consumer = catalog.clients.fetcher(may_skip=may_skip)
+        self._consumer = catalog.clients.fetcher(self._troubled, may_skip=may_skip)
+        self._troubled_since: float | None = None
         self._short: dict[str | None, str] = {}  # by full name
         self._floors: Offsets = {}  # where each place started, or the last end that it reached
         self._backlog: list[Message] = []  # consumed, but too much for the last batch
@@ -111,6 +115,18 @@ class Feed:
             if (place := self._place(message)) in positions:
                 positions[place] = message.offset() or 0
         return positions
+
+    def _troubled(self, error: KafkaError) -> None:
+        self._troubled_since = self._troubled_since or time.monotonic()
+
+    def check_reachable(self, patience: float) -> None:
+        """Raises if a connection failed `patience` seconds ago and there still is none. Silence alone says nothing."""
+        if self._troubled_since is not None and time.monotonic() - self._troubled_since > patience:
+            try:
+                self._consumer.list_topics(self._prefix + names.INTENTS, ATTEMPT_SECONDS)
+            except KafkaException as error:
+                raise Unavailable(f"lost the connection to Kafka while reading: {error.args[0].str()}") from None
+            self._troubled_since = None
 
     def lag(self) -> int:
         """As of the latest fetches."""

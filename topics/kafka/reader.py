@@ -52,6 +52,8 @@ class KafkaReader:
             if self._missing and time.monotonic() >= self._next_look:
                 self._add_existing_topics()
             messages = self._feed.take(max(0.001, min(timeout, _TURN_SECONDS)) if timeout > 0 else 0, limit)
+            if not messages and not self._from_end:  # a follower's callers have deadlines of their own
+                self._feed.check_reachable(self._catalog.settings.call_timeout / 1000)
             if self._key is not None:
                 messages = [message for message in messages if message.key() == self._key]
             timeout = deadline - time.monotonic()

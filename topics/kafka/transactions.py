@@ -1,7 +1,6 @@
 """A pod's transactional producer."""
 
 import contextlib
-import functools
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -38,11 +37,10 @@ class Transactions:
         self._cautious_commits = 0
         self._topics = Destinations(catalog)
         self._expected = [self._topics[name] for name in topics]
-        self._producer = Errand(functools.partial(self._open, []))
+        self._producer = Errand(self._open)
 
-    def _open(self, retired: list[Producer]) -> Producer:
+    def _open(self) -> Producer:
         """A new producer under the same id, which settles whatever the last one left open."""
-        retired.clear()  # ending a producer can block, so it happens here
         producer = self._catalog.clients.transactor(self.id, self.timeout)
         connect(producer, self._expected)
         try:
@@ -130,8 +128,8 @@ class Transactions:
         usual = self._catalog.settings.transaction_timeout
         if (producer := self._producer.result()) is not None:
             self.timeout = max(usual, min(2 * self.timeout, _LONGEST_TIMEOUT)) if more_time else usual
-            producer.purge()
-            self._producer = Errand(functools.partial(self._open, [producer]))
+            producer.purge(blocking=False)
+            self._producer = Errand(self._open)
 
     def close(self) -> None:
         self._producer.cancel()
