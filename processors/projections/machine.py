@@ -137,11 +137,7 @@ class Rows:
         for column in (*values, *(each[0] for each in sums)):
             if column not in writer.table.columns:
                 raise NotDeployed(f"table {message.table} has no column {column!r:.100}")
-        route = writer.route(values)
-        if route == key:
-            writer.apply(route, values, sums, message.delete)
-        else:  # a dead letter whose key didn't fit, replayed after the table was mended
-            self._tx.send(msgspec.structs.replace(message, route=route))
+        writer.apply(key, values, sums, message.delete)
 
     def wake(self, record_key: str) -> None:
         """No row has a timer."""

@@ -43,6 +43,8 @@ def read_documents(path: Path, report: Report) -> list[Node] | None:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
         suggestion = "indent with spaces, and quote text that has `: `, `#`, brackets or a leading symbol"
+        if (at := data.find("\xa0".encode())) >= 0:  # it comes with text copied from a web page, and can't be seen
+            suggestion = f"replace the no-break space in line {len(data[: at + 1].splitlines())}, or {suggestion}"
         Node(report, file, mark.line + 1, mark.column + 1).error(f"not valid YAML: {cause}", suggestion)
     except (ValueError, OverflowError, AssertionError) as error:  # ruamel, at a bad escape or `%YAML` version
         Node(report, file, 1, 1).error(f"not valid YAML: {error}", "check its `%` directives and `\\` escapes")

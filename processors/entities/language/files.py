@@ -33,6 +33,10 @@ class Sources:
     _named: dict[str, list[tuple[str, Node, Node]]] = field(default_factory=lambda: defaultdict(list))
     _names: dict[str, dict[str, Node]] = field(default_factory=lambda: defaultdict(dict))
 
+    @property
+    def empty(self) -> bool:
+        return not self.listeners and not any(self._named.values())
+
     def section(self, name: str) -> list[tuple[str, Node, Node]]:
         """Each declaration's name, key and body."""
         return self._named[name]
@@ -82,10 +86,11 @@ def read_sources(path: Path, report: Report) -> Sources:
         files = list(included.values())
     elif path.is_dir():
         files = [file for file in files if file.suffix.lower() in SUFFIXES]
-        if not files:
-            Node(report, str(path), 1, 1).error("the folder has no entity files", f"add a {' or '.join(SUFFIXES)} file")
     for file in files:
         sources.add(file)
+    if sources.empty and not report.errors:
+        suggestion = f"add `state` and `actions`, in files that end in {', '.join(SUFFIXES)}"
+        Node(report, str(path), 1, 1).error("this path declares nothing", suggestion)
     return sources
 
 

@@ -1,0 +1,1 @@
+from support.entities import bench  # noqa: F401
