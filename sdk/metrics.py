@@ -59,14 +59,15 @@ METRICS = (
 )
 
 
-class _Collector(NamedTuple):
-    reading: Reading
+class _Collector:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
 
     def collect(self) -> Iterator[Family]:
         for metric in METRICS:
             kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
             family = kind(PREFIX + metric.name, metric.help, labels=[metric.label] if metric.label else [])
-            values = metric.read(self.reading)
+            values = metric.read(self._reading)
             for label, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
                 family.add_metric([label] if label else [], value)
             yield family

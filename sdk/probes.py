@@ -1,7 +1,9 @@
 """`/livez`, `/readyz` and `/metrics`, on a port of their own."""
 
+import logging
 import socket
 import socketserver
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
@@ -12,6 +14,8 @@ from sagastream.processors.stats import Stats
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.settings import Settings
 from sagastream.topics.log import Lag
+
+logger = logging.getLogger("sagastream.probes")
 
 
 class Health:
@@ -66,7 +70,8 @@ class Probes(socketserver.ThreadingTCPServer):
         self.server_close()
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A prober that hangs up early is no news, and a traceback would break the JSON log."""
+        if not isinstance(sys.exception(), OSError):  # a prober that hangs up early is no news
+            logger.exception("a probe failed")
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -20,7 +20,7 @@ _SECTIONS = {
     "Runs": {
         "start": ("runs:start", "Start a run."),
         "list": ("runs:list_runs", "Find runs."),
-        "show": ("show:show", "Draw a run's steps, undos and children, and say what to do next."),
+        "show": ("show:show", "Draw a run's steps and children, and say what to do next."),
         "signal": ("runs:signal", "Send a run a signal."),
         "cancel": ("runs:cancel", "Stop a run, or roll it back."),
         "resume": ("runs:resume", "Retry a run's unresolved undos, or a blocked run."),
@@ -62,8 +62,9 @@ class _Commands(click.Group):
         """Turns each mistake into one line and an exit code: 2 for the command's own form, else 1."""
         from sagastream.schemas.errors import SagastreamError
 
+        options["standalone_mode"] = False
         try:
-            sys.exit(super().main(*args, **options | {"standalone_mode": False}) or 0)
+            sys.exit(super().main(*args, **options) or 0)
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             sys.exit(error.exit_code)

@@ -4,6 +4,8 @@ import io
 from typing import Any
 
 import click
+import msgspec
+from ruamel.yaml import YAML
 
 from sagastream.app import App
 from sagastream.cli import output
@@ -13,6 +15,8 @@ from sagastream.cli.scope import Scope
 from sagastream.processors.entities.problems import CompileError
 from sagastream.replay_check import Findings, check_replay
 from sagastream.schemas.errors import SagastreamError
+
+_SINGULAR = {"workflows": "workflow", "actions": "action", "states": "state", "tables": "table", "queries": "query"}
 
 
 @click.command
@@ -56,9 +60,6 @@ def check(rules: bool, replay: bool, as_json: bool) -> None:
         )
 
 
-_SINGULAR = {"workflows": "workflow", "actions": "action", "states": "state", "tables": "table", "queries": "query"}
-
-
 def _contents(app: App) -> dict[str, list[str]]:
     catalog, model = app.catalog, app.catalog.entities
     return {
@@ -71,9 +72,6 @@ def _contents(app: App) -> dict[str, list[str]]:
 
 
 def _print_rules(rules: list[dict[str, Any]]) -> None:
-    import msgspec
-    from ruamel.yaml import YAML
-
     writer, written = YAML(typ="safe", pure=True), io.StringIO()
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.width = 120

@@ -15,6 +15,8 @@ from sagastream.topics.kafka.plan import input_bytes
 # Without the code an intent's entity is unknown. Under one key they stay in order while a pod forwards them.
 ANY_ENTITY = "intent"
 
+_TAKEN_AS_JSON = (Start, Intent, Signal, Cancel, Resume, Resolve, Outcome)
+
 
 class Line(NamedTuple):
     number: int
@@ -37,7 +39,8 @@ def read_lines(data: bytes, catalog: Catalog | None, settings: Settings) -> tupl
         try:
             if len(line) > largest:
                 raise settings.exceeded("max_payload_bytes", "bytes in the line", len(line))
-            line.decode()
+            if not line.decode().startswith("{"):
+                raise InvalidInput("not a JSON object: write one whole message a line, with no array or comments")
             message = wire.decode(line)
             good.append(Line(number, line, message, checked_key(message, catalog, settings)))
         except UnicodeDecodeError as error:
@@ -49,8 +52,7 @@ def read_lines(data: bytes, catalog: Catalog | None, settings: Settings) -> tupl
 
 def checked_key(message: Message, catalog: Catalog | None, settings: Settings) -> str | None:
     """Raises the `Refusal` that can be foreseen. Names and arguments are checked only if there is a `catalog`."""
-    if not isinstance(message, Start | Intent | Signal | Cancel | Resume | Resolve | Outcome):
-        raise InvalidInput("not a JSON message")
+    assert isinstance(message, _TAKEN_AS_JSON)
     if not isinstance(message, Outcome) and message.id is not None:
         check_name(settings, "an id", message.id)
     if isinstance(message, Start | Intent) and message.tenant is not None:

@@ -44,6 +44,21 @@ def limit_option(default: int) -> Callable[[F], F]:
     return click.option("--limit", type=click.IntRange(min=1), metavar="N", help=help)
 
 
+def _seconds_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def duration(flag: str, help: str) -> Callable[[F], F]:
+    return click.option(flag, type=_seconds_or_text, metavar="DURATION", help=help)
+
+
+def timeout_option(command: F) -> F:
+    return duration("--timeout", "With --wait, stop waiting after this long, such as 30s. Runs go on.")(command)
+
+
 def _checked_json(context: click.Context, argument: click.Parameter, text: str) -> object:
     import msgspec
 

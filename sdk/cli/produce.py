@@ -16,9 +16,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from sagastream.cli import output
 from sagastream.cli.lines import BadLine, Line, read_lines
-from sagastream.cli.options import json_flag, placed
+from sagastream.cli.options import json_flag, placed, timeout_option
 from sagastream.cli.scope import Scope
-from sagastream.cli.waiting import Deadline, final_status, timeout_option
+from sagastream.cli.waiting import Deadline, final_status
 from sagastream.client import Client
 from sagastream.operations import RunRef
 from sagastream.schemas.errors import InvalidInput, Refusal, Rejected, Unavailable
@@ -45,7 +45,7 @@ class Summary(msgspec.Struct):
 @timeout_option
 @json_flag
 @placed
-def produce(file: BinaryIO, wait: bool, timeout: str | None, as_json: bool) -> None:
+def produce(file: BinaryIO, wait: bool, timeout: float | str | None, as_json: bool) -> None:
     """Send FILE, or - for standard input: one JSON message a line. If any line is bad, nothing is sent.
 
     \b
@@ -70,7 +70,7 @@ def produce(file: BinaryIO, wait: bool, timeout: str | None, as_json: bool) -> N
         raise Refusal(f"a pod refused {output.counted(len(refused), 'line')}, and took the others: mend and send those")
     if unfinished := summary.runs["unfinished"]:
         raise Unavailable(
-            f"{output.counted(unfinished, 'run')} didn't end within {timeout}, and will go on: see `sagastream list`"
+            f"{output.counted(unfinished, 'run')} didn't end in time, and will go on: see `sagastream list`"
         )
 
 

@@ -8,9 +8,9 @@ from msgspec import Raw
 
 from sagastream.cli import options, output
 from sagastream.cli.lines import checked_key
-from sagastream.cli.options import json_flag, placed
+from sagastream.cli.options import json_flag, placed, timeout_option
 from sagastream.cli.scope import Scope, ask
-from sagastream.cli.waiting import Deadline, final_status, timeout_option
+from sagastream.cli.waiting import Deadline, final_status
 from sagastream.operations import RunRef
 from sagastream.schemas.errors import SagastreamError
 from sagastream.schemas.messages import Signal, Start
@@ -26,12 +26,12 @@ _LISTED = 50
 @options.pairs("--tag", "tags", "A searchable tag.")
 @click.option("--tenant")
 @click.option("--version", help="Default: the one registered last.")
-@click.option("--delay", metavar="DURATION", help="Start after this long, such as 15m.")
+@options.duration("--delay", "Start after this long, such as 15m.")
 @click.option("--wait", is_flag=True, help="Wait for the end and print the result. Exit 1 unless it completes.")
 @timeout_option
 @json_flag
 @placed
-def start(run_id: str | None, wait: bool, timeout: str | None, as_json: bool, **fields: Any) -> None:
+def start(run_id: str | None, wait: bool, timeout: float | str | None, as_json: bool, **fields: Any) -> None:
     """Start a run of WORKFLOW and print its id. JSON maps parameter names to values."""
     scope, deadline = Scope(), Deadline(timeout)
     run_id = uuid.uuid4().hex if run_id is None else run_id

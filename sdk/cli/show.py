@@ -25,7 +25,7 @@ _DETAIL_CHARACTERS = 100
 
 @click.command
 @click.argument("run")
-@click.option("--all", "everything", is_flag=True, help="Every step of a long history, whole errors, and tracebacks.")
+@click.option("--all", "everything", is_flag=True, help="Every step of a long history, with results and tracebacks.")
 @json_flag
 @placed
 def show(run: str, everything: bool, as_json: bool) -> None:
@@ -42,8 +42,9 @@ def show(run: str, everything: bool, as_json: bool) -> None:
             say("", family.tree(info, Tree(_title(info), guide_style="dim")))
         lines = list(advice(info, family.blocked, unattended=session.unattended))
     if everything:
-        for error in dict.fromkeys(each.error for each in (*info.history, info) if each.error and each.error.traceback):
-            say("", *(text(line, "dim") for line in error.traceback.splitlines()))
+        errors = [*(entry.error for entry in info.history), info.error]
+        for traceback in dict.fromkeys(error.traceback for error in errors if error and error.traceback):
+            say("", *(text(line, "dim") for line in traceback.splitlines()))
     if lines:
         say("", text("What next", "bold"), *lines)
 
@@ -118,7 +119,7 @@ def _details(entry: HistoryEntry, origin: HistoryEntry | None, most: int | None)
         yield text(f"note: {entry.note}", most=most)
     if entry.error is not None:
         yield text(str(entry.error), "red", most)
-    elif entry.result is not None:
+    elif entry.result is not None and (most is None or entry.effect is None):
         yield text(entry.result, "dim", most and most // 2)
 
 

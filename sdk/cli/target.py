@@ -1,7 +1,9 @@
 """From `--app` to an `App`, or to the bare name of one."""
 
+import glob
 import importlib
 import importlib.util
+import os
 import re
 import sys
 import traceback
@@ -10,9 +12,11 @@ from pathlib import Path
 from types import ModuleType
 
 from sagastream.app import App, topic_part
+from sagastream.processors.entities.problems import CompileError
 from sagastream.schemas.errors import SagastreamError, UsageError
 
 _ENTITY_SUFFIXES = (".yaml", ".yml", ".causet")
+_DECLARES_STATE = re.compile(rb"^(?:\xef\xbb\xbf)?state:", re.MULTILINE)
 _FORMS = "give --app a Python file, module:name, or a folder with an app.py or entity files"
 
 
@@ -29,26 +33,36 @@ def find_app(target: str) -> App | str:
     if module_file.is_file():
         return _from_file(module_file, name)
     if path.is_dir() or (path.is_file() and path.suffix in _ENTITY_SUFFIXES):
-        return App(entities=path)
+        return _from_entities(path)
     if path.exists() or "/" in target or path.suffix in (".py", *_ENTITY_SUFFIXES):
         raise UsageError(f"{where} {'is no app' if path.exists() else 'does not exist'}: {_FORMS}")
     return topic_part("an app's name", target)
 
 
 def holds_app(folder: Path) -> bool:
-    """Looks only a little way down, since the current folder may be anything."""
-    patterns = (
-        "app.py",
-        "app.causet",
-        "*/app.causet",
-        *(f"{at}*{end}" for at in ("", "*/") for end in _ENTITY_SUFFIXES),
+    """The current folder may be anything, so this looks only a little way down, and YAML must declare a state."""
+    if (folder / "app.py").is_file():
+        return True
+    files = (folder / name for pattern in ("*", "*/*") for name in glob.iglob(pattern, root_dir=folder))
+    return any(
+        file.suffix == ".causet" or _DECLARES_STATE.search(file.read_bytes())
+        for file in files
+        if file.suffix in _ENTITY_SUFFIXES and file.is_file() and os.access(file, os.R_OK)
     )
-    return any(not file.parent.name.startswith(".") for pattern in patterns for file in folder.glob(pattern))
 
 
 def name_after(path: Path) -> str:
     """A file's or folder's name, reduced to what a topic's name allows."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", path.resolve().stem).strip("-")[:100] or "app"
+
+
+def _from_entities(path: Path) -> App:
+    try:
+        return App(entities=path)
+    except CompileError:
+        raise
+    except UsageError:  # the files name no app
+        return App(name_after(path), entities=path)
 
 
 def _from_file(file: Path, name: str) -> App:
@@ -74,9 +88,9 @@ def _guarded(target: str, root: Path, load: Callable[[], ModuleType]) -> ModuleT
         sys.path.insert(0, str(root))
     try:
         return load()
+    except CompileError:  # it names its own files and lines
+        raise
     except Exception as error:
-        if hasattr(error, "problems"):  # they name their own files and lines
-            raise
         frames = [it for it in traceback.extract_tb(error.__traceback__) if Path(it.filename).is_relative_to(root)]
         frames = [it for it in frames if "site-packages" not in it.filename and it.filename != __file__]
         place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""

@@ -1,30 +1,18 @@
 """What `start --wait` and `produce --wait` share."""
 
-import contextlib
 import time
-
-import click
 
 from sagastream.client import Client
 from sagastream.operations import RunRef
-from sagastream.schemas.durations import millis
+from sagastream.schemas.durations import Duration, millis
 from sagastream.schemas.errors import ResultTimeout, RunCancelled, RunExpired, RunFailed
-
-timeout_option = click.option(
-    "--timeout", metavar="DURATION", help="With --wait, stop waiting after this long, such as 30s. Runs go on."
-)
 
 _STATUSES = {RunFailed: "failed", RunCancelled: "cancelled", RunExpired: "expired", ResultTimeout: "unfinished"}
 
 
 class Deadline:
-    def __init__(self, timeout: str | None) -> None:
-        self._at = None
-        if timeout is not None:
-            duration: str | float = timeout
-            with contextlib.suppress(ValueError):
-                duration = float(timeout)
-            self._at = time.monotonic() + millis(duration) / 1000
+    def __init__(self, timeout: Duration | None) -> None:
+        self._at = None if timeout is None else time.monotonic() + millis(timeout) / 1000
 
     def left(self) -> float | None:
         return None if self._at is None else max(0.0, self._at - time.monotonic())
