@@ -139,9 +139,14 @@ class Partition:
                 self.next_due = min(self.next_due, due)  # it asked for the same time again
 
     def _recover(self, first: bytes) -> None:
+        """One kind of record a turn. A step that has just left its run's record is listed only after a commit."""
         listed = timers.entries(self.tx.store, timers.TAKEOVER, timers.TAKEOVER + 1, first)
         keys = [key for _, key in islice(listed, _TIMERS_A_TURN + 1)]
-        self._unrecovered = keys.pop() if len(keys) > _TIMERS_A_TURN else None
+        keys = [key for key in keys if key[0] == keys[0][0]]
+        if len(keys) > _TIMERS_A_TURN:
+            self._unrecovered = keys.pop()
+        else:
+            self._unrecovered = bytes([keys[0][0] + 1]) if keys else None
         for key in keys:
             if (record := self.tx.schedule_of(key)) is not None and record.live:
                 self._run(self._owners[key[0]].recover, key)

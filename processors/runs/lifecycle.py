@@ -81,7 +81,8 @@ def begin(run: Run, step: Step) -> None:
         workflow = run.catalog.workflows.get(head.workflow, {}).get(head.version)
         timeout = run.catalog.timeout if workflow is None or workflow.timeout is None else workflow.timeout
     head.deadline = 0 if timeout is None else run.tx.now + timeout
-    head.pending, head.reached, run.stirred = False, head.count, True
+    # Not `head.count`: the undo of a late success may have been added since, and that is no step of the code's.
+    head.pending, head.reached, run.stirred = False, step.number + 1, True
     run.end(step, COMPLETED)
     if not head.first:
         parent = head.parent and head.parent.run_id

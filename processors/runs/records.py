@@ -108,6 +108,7 @@ class Step(Stored, array_like=True, omit_defaults=True):
     retries_left: int = 0  # for `retry_on_signal`
     retries: tuple[int, ...] = ()
     gate: int = 0  # the signal wait that parks it
+    child_note: str | None = None  # a person resolved its child's unresolved steps
 
 
 class Head(Stored, array_like=True, omit_defaults=True):

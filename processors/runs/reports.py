@@ -164,7 +164,7 @@ def _entry(step: Step) -> HistoryEntry:
         step.undo.action if step.undo else None,
         _effect(step) if step.kind in (ACTION, INTENT, CHILD) else None,
         step.listed,
-        step.note,
+        step.child_note if step.note is None else step.note,
     )
 
 
@@ -175,6 +175,8 @@ def _effect(step: Step) -> str | None:
         return "undone"
     if step.result is not None:
         return "applied"
+    if step.child_note is not None and not step.listed:
+        return "resolved"
     return "unknown" if step.ended and step.unreported else None
 
 

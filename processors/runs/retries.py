@@ -6,7 +6,17 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from sagastream.processors.runs import parallel, signals
-from sagastream.processors.runs.records import CANCELLED, CHILD, COMPLETED, EXPIRED, SIGNAL, WAITING, Step, Undo
+from sagastream.processors.runs.records import (
+    ABANDONED,
+    CANCELLED,
+    CHILD,
+    COMPLETED,
+    EXPIRED,
+    SIGNAL,
+    WAITING,
+    Step,
+    Undo,
+)
 from sagastream.processors.runs.run import Run
 from sagastream.schemas.errors import (
     ActionExpired,
@@ -56,7 +66,7 @@ def may_retry(step: Step) -> bool:
     """Judged on the record alone. The workflow's own `only` and `when` come after."""
     if step.state == COMPLETED or not step.retries_left or step.stopping or not step.attempt:
         return False
-    return step.kind != CHILD or not (step.state == CANCELLED or step.child_unresolved)
+    return step.kind != CHILD or not (step.state in (CANCELLED, ABANDONED) or step.child_unresolved)
 
 
 def attend(run: Run, builders: Mapping[int, Retriable]) -> None:

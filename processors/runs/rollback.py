@@ -54,8 +54,13 @@ def stop(run: Run, step: Step, *, wait: bool, plain_cancel: bool = False) -> Non
 
 
 def needs_undo(step: Step) -> bool:
+    return step.undo is not None and step.undo.state == UNTRIED and _is_undoable(step)
+
+
+def _is_undoable(step: Step) -> bool:
+    """Whether it has, or may have, an effect that its undo is meant for and that no person has dealt with."""
     undo = step.undo
-    if undo is None or undo.state != UNTRIED or step.note is not None:
+    if undo is None or step.note is not None:
         return False
     return step.result is not None or (undo.on_failure and step.kind == ACTION and (step.ran or bool(step.unreported)))
 
@@ -71,7 +76,7 @@ def unwind(run: Run) -> bool:
         if level:
             if undo.level != _level(level[0]):
                 break
-        elif undo.state == FAILED and undo.halts and step.note is None:
+        elif undo.state == FAILED and undo.halts and _is_undoable(step):
             for left in filter(needs_undo, stack):
                 _mark_overdue(run, left)
             break
@@ -156,8 +161,11 @@ def resume(run: Run) -> None:
     for step in _listed(run):
         if step.child_unresolved and step.key is not None:
             run.tx.send(Resume(step.key))
-        if step.undo is not None and step.undo.state in (FAILED, OUTRUN):
-            step.undo.state = UNTRIED
+        undo = step.undo
+        if undo is None or (step.result is not None and not undo.overdue):
+            continue  # a completed child, listed only for its own steps, stays applied until something rolls it back
+        if undo.state in (FAILED, OUTRUN):
+            undo.state = UNTRIED
             run.change(step)
         if needs_undo(step) and not (head.rolled_back and step.number > head.first):
             _mark_overdue(run, step)
@@ -173,7 +181,10 @@ def resolve(run: Run, name: str, note: str) -> None:
     if step is None:
         others = ", ".join(run.head.unresolved or ()) or "none"
         raise InvalidInput(f"run {run.id} has no unresolved step {name!r:.100}; it has {others:.1000}")
-    step.note = note
+    if step.child_unresolved:  # a person who has dealt with the child's steps hasn't thereby undone the child
+        step.child_unresolved, step.child_note = False, note
+    if _is_unresolved(step):
+        step.note = note
     run.head.weight += len(note)
     relist(run, step)
 
@@ -191,11 +202,11 @@ def _mark_overdue(run: Run, step: Step) -> None:
 
 def _is_unresolved(step: Step) -> bool:
     undo = step.undo
-    if step.note is not None:
-        return False
     if step.child_unresolved:
         return True
-    if undo is not None and undo.overdue and (undo.state in (RUNNING, FAILED, OUTRUN) or needs_undo(step)):
+    if step.note is not None:
+        return False
+    if undo is not None and undo.overdue and undo.state != COMPLETED and _is_undoable(step):
         return True
     if not (step.disowned and step.unreported):
         return False
