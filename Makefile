@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := schemas state topics processors sdk
+DEMO := $(BIN)/sagastream --app examples/checkout --url .sagastream/demo
+# The editable install links each file, so it is redone when files or dependencies come or go.
+STAMP := $(shell { find $(SOURCE) -type f -not -path '*/__pycache__/*' | sort; cat pyproject.toml constraints.txt; } | cksum | cut -d' ' -f1)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+
+.PHONY: demo test lint kafka bench soak chaos fuzz
+
+demo: .venv/run-$(STAMP)
+	@rm -rf .sagastream/demo
+	$(DEMO) produce examples/checkout/orders.jsonl --wait
+	$(DEMO) show order-7
+
+test: .venv/dev-$(STAMP)
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev-$(STAMP)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p sagastream
+	$(BIN)/lint-imports
+
+kafka: .venv/run-$(STAMP)
+	@exec $(BIN)/python scripts/kafka.py
+
+bench: .venv/dev-$(STAMP)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: .venv/dev-$(STAMP)
+	$(BIN)/python tests/simulation/soak.py $(ARGS)
+
+chaos: .venv/dev-$(STAMP)
+	$(BIN)/python tests/chaos/run.py $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sagastream needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/run-$(STAMP): | $(BIN)/python
+	@echo "Installing into .venv ..."
+	@$(INSTALL) .
+	@rm -f .venv/run-* .venv/dev-* && touch $@
+
+.venv/dev-$(STAMP): | $(BIN)/python
+	@echo "Installing into .venv, with the development tools ..."
+	@$(INSTALL) '.[dev]'
+	@rm -f .venv/run-* .venv/dev-* && touch .venv/run-$(STAMP) $@

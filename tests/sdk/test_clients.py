@@ -1,0 +1,94 @@
+import asyncio
+import inspect
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+import sagastream
+from sagastream import App, AsyncClient, AsyncRunHandle, Client, ResultTimeout, RunFailed, RunHandle, Unavailable
+
+app = App("shop")
+
+
+@app.workflow
+async def total(ctx, price: Decimal, count: int = 1) -> Decimal:
+    if count < 0:
+        raise ValueError("negative")
+    return price * (count or await ctx.signal("count", int))
+
+
+@pytest.mark.parametrize(("blocking", "asynchronous"), [(Client, AsyncClient), (RunHandle, AsyncRunHandle)])
+def test_both_clients_have_the_same_methods(blocking, asynchronous):
+    def methods(kind):
+        public = {name: each for name, each in vars(kind).items() if not name.startswith("_")}
+        return {name: list(inspect.signature(each).parameters) for name, each in public.items()}
+
+    assert methods(blocking) == methods(asynchronous)
+
+
+def test_the_async_client_serves_many_calls_at_once(tmp_path):
+    async def main():
+        async with sagastream.connect_async(app, tmp_path) as client:
+
+            async def one(count):
+                return await (await client.start(total, Decimal("0.1"), count)).result(60)
+
+            assert await asyncio.gather(*map(one, range(1, 300))) == [Decimal(n) / 10 for n in range(1, 300)]
+            with pytest.raises(RunFailed, match="negative"):
+                await one(-1)
+
+            run = await client.start(total, Decimal(2), 0, id="waits")
+            with pytest.raises(ResultTimeout):
+                await run.result("50ms")
+            waiting = asyncio.gather(run.result(), run.result(), client.run("waits").result())
+            assert [each.id for each in await client.runs(awaiting="count")] == ["waits"]
+            await run.signal("count", 4)
+            assert await waiting == [8, 8, 8]
+            assert (await run.info()).result == Decimal(8)
+
+    asyncio.run(main())
+
+
+def test_one_client_serves_many_threads(tmp_path):
+    with sagastream.connect(app, tmp_path) as client, ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda count: client.start(total, Decimal(1), count).result(60), range(1, 100))
+        assert list(results) == list(range(1, 100))
+
+
+def test_a_client_needs_none_of_the_apps_code(tmp_path):
+    with sagastream.connect(app, tmp_path), sagastream.connect("shop", tmp_path) as client:
+        assert client.start("total", "1.5", args={"count": 3}, id="r").result(60) == "4.5"
+        assert client.start("total", "1.5", 3, id="r").info().status == "completed"
+        with pytest.raises(sagastream.InvalidInput, match="takes 2 positional arguments, not 3"):
+            client.start("total", 1, 2, 3)
+
+
+def test_a_closed_client_says_so(tmp_path):
+    with sagastream.connect(app, tmp_path) as client:
+        run = client.start(total, Decimal(1), 0)
+    with pytest.raises(sagastream.UsageError, match="closed"):
+        run.result()
+
+
+def test_an_unreachable_broker_is_named(monkeypatch):
+    monkeypatch.setenv("SAGASTREAM_CALL_TIMEOUT", "1s")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(Unavailable, match=address), sagastream.connect(app, f"kafka://{address}") as client:
+            client.start(total, Decimal(1))
+
+
+def test_a_start_that_no_pod_answers_says_so(kafka, app_name, monkeypatch, tmp_path):
+    monkeypatch.setenv("SAGASTREAM_STATE", str(tmp_path))
+    monkeypatch.setenv("SAGASTREAM_PARTITIONS", "1")
+    with sagastream.connect(app_name, f"kafka://{kafka}") as client:
+        client.runs()
+    monkeypatch.setenv("SAGASTREAM_CALL_TIMEOUT", "5s")
+    with (
+        sagastream.connect(app_name, f"kafka://{kafka}") as client,
+        pytest.raises(Unavailable, match="sagastream serve"),
+    ):
+        client.start("total", 1)
