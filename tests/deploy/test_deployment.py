@@ -86,6 +86,7 @@ def test_the_same_commands_run_the_example(pods, tmp_path, kafka, postgres, app_
         outcomes = json.loads(produced.stdout)["runs"]
         assert outcomes.keys() == {"completed", "failed"}
         with psycopg.connect(warehouse, autocommit=True) as database:
+            eventually(lambda: database.execute("SELECT to_regclass('runs')").fetchone()[0])
             eventually(lambda: dict(database.execute("SELECT status, count(*) FROM runs GROUP BY 1")) == outcomes)
 
         token, url = token or token_file.read_text().strip(), console.url("gateway") + "/api/runs/order-1"

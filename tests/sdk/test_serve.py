@@ -71,7 +71,8 @@ def test_a_signal_drains_the_pod_and_its_log_is_json_without_secrets(folder, how
 
 def test_all_roles_run_by_default_and_every_metric_is_served(folder):
     (folder / "go").touch()
-    with pod(folder, SAGASTREAM_WAREHOUSE="duckdb:///warehouse.duckdb") as served:
+    warehouse_url = "duckdb:///warehouse.duckdb"
+    with pod(folder, SAGASTREAM_WAREHOUSE=warehouse_url) as served:
         served.ready()
         assert get(served.url("gateway"))[0] == 200
         run(folder, "start", "job", "--wait")
@@ -80,8 +81,8 @@ def test_all_roles_run_by_default_and_every_metric_is_served(folder):
         assert {PREFIX + metric.name for metric in METRICS} <= {name for name, *_ in samples}
         assert samples["sagastream_runs_ended_total", "completed"] == samples["sagastream_ready",] == 1
         assert served.probe("/other")[0] == 404
-        listed = ("list", "--status", "completed", "--json")
-        eventually(lambda: "job" in run(folder, *listed, SAGASTREAM_WAREHOUSE="duckdb:///warehouse.duckdb").stdout)
+        listed = ("list", "--status", "completed")  # which fails until the sink has made its tables
+        eventually(lambda: "job" in run(folder, *listed, code=None, SAGASTREAM_WAREHOUSE=warehouse_url).stdout)
         assert served.stop() == 0
     with duckdb.connect(folder / "warehouse.duckdb") as warehouse:
         assert warehouse.sql("SELECT status FROM runs").fetchall() == [("completed",)]

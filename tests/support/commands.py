@@ -72,7 +72,7 @@ def run(folder, *arguments, code=0, **settings):
     done = subprocess.run(
         [*SAGASTREAM, *arguments], cwd=folder, env=environment(**settings), capture_output=True, text=True, timeout=120
     )
-    assert done.returncode == code, done.stdout + done.stderr
+    assert code in (None, done.returncode), done.stdout + done.stderr
     return done
 
 
