@@ -19,6 +19,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -186,8 +187,9 @@ class Cluster:
 
     def __enter__(self) -> Self:
         try:
-            for broker in self.brokers:
-                broker.launch()
+            jars()  # once, before the brokers ask for them side by side
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Broker.launch, self.brokers))
             for broker in self.brokers:
                 broker.wait_until_ready()
         except BaseException:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support.kafka import STATE, Site, keys_of, put, to
-from support.logs import everything, share, until, values
+from support.logs import PATIENCE, everything, share, until, values
 
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Unavailable
@@ -99,9 +99,37 @@ def test_pods_and_members_ride_out_an_outage(single, app_name, tmp_path, caplog)
         assert running.offset < gained[TASKS, 0] <= queued.offset
 
 
+def test_a_pod_can_be_stopped_during_an_outage(single, app_name, tmp_path):
+    [broker] = single.brokers
+    with Site(single.address, app_name, tmp_path) as site:
+        stopping = site.process(
+            """
+            pod, member = Pod(log).ready(), log.join("workers", ["tasks.default"])
+            until(lambda: member.poll(0.05, 1).gained)
+            print("ready")
+            input()
+            pod.lease.horizon(0, 1)
+            with contextlib.suppress(Exception):
+                pod.lease.commit([], {0: put(b"ra")})
+            pod.poll()
+            pod.close()
+            member.close({}, clean=True)
+            log.close()
+            """,
+            transaction_timeout="2s",
+        )
+        assert stopping.stdout.readline() == "ready\n"
+        broker.kill()
+        try:
+            stopping.communicate("\n", PATIENCE)
+        finally:
+            broker.start()
+        assert stopping.returncode == 0
+
+
+@pytest.mark.timeout(600)
 def test_three_brokers_keep_three_copies_and_one_may_die(java, app_name, tmp_path):
-    quick = {"broker.session.timeout.ms": 4_000, "broker.heartbeat.interval.ms": 500}
-    with Cluster(tmp_path / "kafka", 3, quick) as cluster, Site(cluster.address, app_name, tmp_path) as site:
+    with Cluster(tmp_path / "kafka", 3) as cluster, Site(cluster.address, app_name, tmp_path) as site:
         pod = site.pod(partitions=3, call_timeout=60)
         assert {(it.replicas, it.settings["min.insync.replicas"]) for it in pod.log.report().topics} == {(3, "2")}
         assert site.settings(CHANGELOG)["min.insync.replicas"] == "2"

@@ -7,7 +7,7 @@ import time
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 from support.kafka import STATE, Interrupted, keys_of, put, to
-from support.logs import PATIENCE, everything, values
+from support.logs import PATIENCE, everything, until, values
 
 from sagastream.schemas.errors import Halted
 from sagastream.topics.kafka import takeover
@@ -71,6 +71,7 @@ def test_a_transaction_that_times_out_is_replayed_in_smaller_batches(site):
         batch = pod.take(1)
         batches.append(len(batch))
         pod.lease.commit([to(EVENTS, value) for value in batch], {0: put()})
+        until(lambda: site.committed(INTENTS).offset == sum(batches))
     assert batches[0] <= 10
     assert values(everything(pod.log, EVENTS)) == inputs
     assert keys_of(pod.stores[0]) == []
