@@ -1,6 +1,7 @@
 """The gateway as an ASGI app: the API under /api, and the console beside it."""
 
 import functools
+import logging
 from importlib import metadata, resources
 from pathlib import PurePath
 
@@ -10,7 +11,7 @@ from fastapi.responses import RedirectResponse
 from msgspec import Struct
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from sagastream import hosts
 from sagastream.gateway import dead_letters, entities, runs
@@ -22,7 +23,12 @@ from sagastream.gateway.requests import client_of
 from sagastream.processors.catalog import Catalog
 from sagastream.schemas.errors import SagastreamError
 
+logger = logging.getLogger("sagastream.gateway")
+
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+
+_FORESEEN = (SagastreamError, HTTPException, RequestValidationError)
+_BUSIEST = {f"{API}/runs": runs.start, f"{API}/intents": entities.intent}
 
 _about = APIRouter(tags=["App"])
 
@@ -55,7 +61,7 @@ async def about(request: Request) -> Response:
     catalog = session.catalog or Catalog(session.name)
     model = catalog.entities
     sagas = [
-        DeclaredSaga(stream, name, [step.name for step in saga.steps.values()])
+        DeclaredSaga(stream, name, [step for step in saga.steps if step is not None])
         for stream, state in model.states.items()
         for name, saga in state.sagas.items()
     ]
@@ -78,7 +84,7 @@ def gateway_app(client: GatewayClient) -> ASGIApp:
     app.state.client = client
     for router in (runs.router, entities.router, dead_letters.router, _about):
         app.include_router(router, prefix=API)
-    for kind in (SagastreamError, HTTPException, RequestValidationError, Exception):
+    for kind in (*_FORESEEN, Exception):
         app.add_exception_handler(kind, _refuse)
     described = functools.cache(lambda: document(app))
     app.add_route(f"{API}/openapi.json", lambda _: answer(described()), include_in_schema=False)
@@ -87,7 +93,25 @@ def gateway_app(client: GatewayClient) -> ASGIApp:
         if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
             path = "/" if file.name == "index.html" else f"/console/{file.name}"
             app.routes.append(Route(path, Response(file.read_bytes(), media_type=media_type), methods=["GET"]))
-    return Guard(app, client.session.settings)
+    return Guard(_with_shortcuts(app), client.session.settings)
+
+
+def _with_shortcuts(app: FastAPI) -> ASGIApp:
+    """The busiest calls need nothing from FastAPI's routing and middleware, so they skip its cost."""
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST" or (call := _BUSIEST.get(scope["path"])) is None:
+            return await app(scope, receive, send)
+        scope["app"] = app
+        try:
+            response = await call(Request(scope, receive))
+        except Exception as error:
+            response = refusal(error)
+            if not isinstance(error, _FORESEEN):
+                logger.exception("POST %s failed", scope["path"])
+        await response(scope, receive, send)
+
+    return dispatch
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -25,6 +25,7 @@ async function call(where, options) {
   const response = await fetch(`api/${where}`, { ...options, headers }).catch(() => {
     throw new Error("The gateway doesn't answer. Is `sagastream serve` running?");
   });
+  if (response.status === 204) return null;
   if (response.status === 401) {
     if (token === sessionStorage.getItem(TOKEN)) await (asking ??= askForToken(token).finally(() => (asking = null)));
     return call(where, options);
@@ -32,8 +33,7 @@ async function call(where, options) {
   const isJson = response.headers.get("Content-Type") === "application/json";
   const answer = isJson ? parse(await response.text()) : null;
   if (response.ok) return answer;
-  const message = answer?.error?.message ?? `The gateway answered ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  throw new Error(answer?.error?.message ?? `The gateway answered ${response.status}.`);
 }
 
 function askForToken(refused) {

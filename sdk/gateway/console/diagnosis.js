@@ -1,8 +1,9 @@
 // Says in words why a run is where it is, and offers what would move it on.
 
 import { h } from "./dom.js";
-import { number, plural } from "./format.js";
+import { length, millis, MINUTE, number, plural } from "./format.js";
 import { runLink } from "./links.js";
+import { isRetrying, TRIED } from "./step.js";
 import { disclosure, errorText } from "./widgets.js";
 
 const STEPS_SHOWN = 10;
@@ -15,7 +16,7 @@ const primary = (text, onclick) => h("button.primary", { onclick, "data-key": te
 
 export function diagnosis(run, actions, opened) {
   const cause = (lead) => run.error && [
-    h("p", null, lead, run.error.step && ["At step ", h("b", null, run.error.step), ". "], h("code", null, errorText(run.error))),
+    h("p", null, lead, run.error.step && ["At ", h("b", null, run.error.step), ": "], h("code", null, errorText(run.error))),
     run.error.traceback && disclosure(opened, "traceback", "Traceback", () => h("pre", null, run.error.traceback)),
   ];
   const unresolved = run.history.filter((entry) => entry.unresolved);
@@ -30,7 +31,18 @@ export function diagnosis(run, actions, opened) {
         `${ENDINGS[run.status]}${undone ? `, with ${plural(undone, "step")} undone` : ""}`, null, cause()),
     run.awaiting.length > 0 &&
       notice("wait", `Waiting for the signal ${run.awaiting.join(" or ")}`, primary("Send signal", () => actions.signal(run.awaiting[0])), waitHints(run)),
+    !isBlocked && slowNotice(run),
   ];
+}
+
+function slowNotice(run) {
+  const isOpen = (entry) => TRIED.includes(entry.kind) && !entry.ended_at;
+  const slow = run.history.filter((entry) => isOpen(entry) && (isRetrying(entry) || Date.now() - millis(entry.started_at) > MINUTE));
+  const says = (entry) => isRetrying(entry)
+    ? [`Still being tried after ${length(entry)}. Its last failure was `, h("code", null, errorText(entry.error))]
+    : `No outcome after ${length(entry)}. It is still running, or no pod serves its queue.`;
+  return slow.length > 0 && notice("busy", `Held up by ${plural(slow.length, "step")}`, null,
+    h("ul", null, slow.slice(0, STEPS_SHOWN).map((entry) => h("li", null, h("b", null, entry.name), h("span", null, says(entry))))));
 }
 
 function unresolvedNotice(run, unresolved, actions, cause) {

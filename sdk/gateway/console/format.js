@@ -14,8 +14,8 @@ export const number = (value) => value.toLocaleString("en");
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 
 export function duration(ms) {
-  if (ms < SECOND) return `${Math.max(0, Math.round(ms))} ms`;
-  if (ms < MINUTE) return `${Number((ms / SECOND).toFixed(ms < 10 * SECOND ? 2 : 0))} s`;
+  if (ms < SECOND) return `${Math.max(0, Math.round(ms))}ms`;
+  if (ms < MINUTE) return `${Number((ms / SECOND).toFixed(ms < 10 * SECOND ? 2 : 0))}s`;
   const index = UNITS.findIndex(([size]) => ms >= size);
   const [[large, largeName], [small, smallName]] = UNITS.slice(index);
   const rest = Math.floor((ms % large) / small);

@@ -25,7 +25,7 @@ export function filterForm(app, params) {
     h("select", { ...named("status", "Status"), onchange: apply }, h("option", { value: "" }, "Any status"), STATUSES.map(option)),
     text("workflow", "Workflow", { list: "workflows" }),
     choices("workflows", app.workflows),
-    text("tag", "Tag: key=value", { pattern: ".*=.*", title: "key=value" }),
+    text("tag", "Tag", { placeholder: "tag=value", pattern: ".*=.*", title: "A tag and its value, as in customer=c7" }),
     text("tenant", "Tenant"),
     text("awaiting", "Awaits signal"),
     moment("after", "From"),

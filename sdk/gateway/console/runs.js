@@ -85,7 +85,8 @@ function details(run) {
     run.awaiting.length > 0 && badge("waiting", `awaits ${run.awaiting.join(", ")}`),
     run.error && h("span.muted", null, run.error),
   ];
-  return notes.some(Boolean) ? notes : tagLinks(run.tags).slice(0, TAGS_SHOWN);
+  if (notes.some(Boolean)) return notes;
+  return [tagLinks(run.tags).slice(0, TAGS_SHOWN), run.parent && h("span.muted", null, `child of ${run.parent}`)];
 }
 
 export const tagLinks = (tags) =>

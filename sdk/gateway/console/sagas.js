@@ -38,7 +38,7 @@ function chart(steps, chosen) {
   const marks = MARKS.map((ms) => h("span", { style: { left: `${agePercent(ms)}%` } }, duration(ms)));
   return card([h("span.muted", null, `${steps[0].stream} / `), steps[0].saga], h("span.muted", null, summary),
     h("div.scroll", null, h("div.chart", null,
-      h("div.head", null, h("span", null, "Step"), h("span", null, "Entities"), h("span.ages", null, marks), h("span.took", null, "Median"), h("span.took", null, "Longest")),
+      h("div.head", null, h("span", null, "Step"), h("span", null, "Entities"), h("span.ages", null, marks), h("span.took", null, "● Median"), h("span.took", null, "○ Longest")),
       steps.map((row) => stepBar(row, most, row.step === chosen)))));
 }
 

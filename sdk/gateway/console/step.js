@@ -6,7 +6,9 @@ import { jsonView } from "./json.js";
 import { runLink } from "./links.js";
 import { badge, disclosure, errorText, facts, failure, tone } from "./widgets.js";
 
-const TRIED = ["action", "intent", "compensation"];
+export const TRIED = ["action", "intent", "compensation"];
+
+export const isRetrying = (entry) => !entry.ended_at && entry.error !== null && entry.status !== "blocked";
 
 export const isTroubled = (entry) => entry.unresolved || entry.status !== "completed";
 
@@ -18,8 +20,9 @@ export function stepRow(entry, target, [from, to], opened) {
   const bar = h(isMoment ? "i.moment" : isOpen ? "i.bar.open" : "i.bar", { "data-tone": colour, style: { left: `${from}%`, width: isMoment ? null : `${to - from}%` } });
   const note = entry.error ? errorText(entry.error) : entry.note;
   const side = from > 100 - to ? { right: `${100 - from}%`, "max-width": `${from}%` } : { left: `${to}%`, "max-width": `${100 - to}%` };
+  const [name, about] = entry.kind === "parallel" ? [entry.kind, entry.name] : [entry.name, role(entry, target)];
   const summary = [
-    h("span.name", { title: entry.name }, h("span.number", null, entry.number), h("b", null, entry.name), h("span.muted", null, role(entry, target))),
+    h("span.name", { title: name }, h("span.number", null, entry.number), h("b", null, name), h("span.muted", null, about)),
     h("span.flags", null, flags(entry)),
     h("span.track", null, bar, note && h("span.remark", { style: side }, note)),
     h("span.took", null, !isMoment && length(entry)),
@@ -33,7 +36,7 @@ function role(entry, target) {
 }
 
 function flags(entry) {
-  const status = !entry.ended_at && entry.error && entry.status === "running" ? "retrying" : entry.status;
+  const status = isRetrying(entry) ? "retrying" : entry.status;
   return [
     TRIED.includes(entry.kind) && entry.attempts > 1 && badge("", plural(entry.attempts, "try", "tries")),
     status !== "completed" && badge(status),

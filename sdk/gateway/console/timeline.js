@@ -7,7 +7,7 @@ import { timeAxis } from "./time-axis.js";
 import { undoLinks } from "./undo-links.js";
 import { card } from "./widgets.js";
 
-const PAGE = 200;
+const PAGE = 100;
 const LEGEND = { good: "completed", bad: "failed", undo: "undo", busy: "running", wait: "waiting" };
 
 export function timeline(opened, redraw) {

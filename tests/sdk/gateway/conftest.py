@@ -15,6 +15,10 @@ from sagastream.topics import names
 from sagastream.topics.log import BY_KEY
 
 
+@App("another").workflow
+async def unreleased(ctx: Context) -> None: ...
+
+
 def make_app(name, broken):
     """`broken` holds the ids of the runs whose `release` fails."""
     app = App(name, entities=Path(__file__).with_name("parcels.yaml"))
@@ -69,7 +73,15 @@ def make_app(name, broken):
     @app.workflow
     async def outdated(ctx: Context) -> None:
         await ctx.action(charge)
-        await ctx.child("gone")
+        await ctx.child(unreleased)
+
+    @app.action(tries=2, backoff="1h")
+    async def call_bank() -> None:
+        raise TimeoutError("the bank is slow")
+
+    @app.workflow
+    async def patient(ctx: Context) -> None:
+        await ctx.action(call_bank)
 
     return app
 

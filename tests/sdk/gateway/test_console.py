@@ -79,6 +79,12 @@ def test_a_blocked_run_says_why(gateway, page):
     expect(page.locator(".notice")).to_contain_text(run.info().error.message)
 
 
+def test_a_step_between_tries_says_why(gateway, page):
+    visit(page, "run", id=gateway.client.start("patient").id)
+    expect(page.locator(".notice")).to_contain_text("Its last failure was TimeoutError: the bank is slow")
+    expect(step(page, "call_bank")).to_contain_text("retrying")
+
+
 def test_a_signal_is_sent_exactly_as_typed(gateway, page):
     run = gateway.client.start("listen")
     run.signal("wrod")
@@ -131,13 +137,13 @@ def test_a_wide_family_is_shown_a_page_at_a_time(gateway, page):
     reads = set()
     page.on("request", lambda request: "/api/runs/" in request.url and reads.add(request.url))
     visit(page, "run", id=run.id)
-    expect(page.locator(".step")).to_have_count(200)
+    expect(page.locator(".step")).to_have_count(100)
     expect(page.locator(".card", has_text="Children")).to_contain_text("and 230 more")
     assert len(reads) < 10
     expect(page.locator(".tree .tree")).to_have_count(8)
-    page.get_by_role("button", name="Expand").first.click()
+    page.get_by_role("button", name="Expand").last.click()
     expect(page.locator(".tree .tree")).to_have_count(9)
-    press(page, "Later")
+    press(page, "Last")
     expect(page.locator(".step")).to_have_count(52)
 
 
