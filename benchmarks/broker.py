@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -18,7 +19,7 @@ class Broker:
 
     def __init__(self, address: str, pid: int | None = None, data: Path | None = None) -> None:
         self.address = address
-        self.config = {"bootstrap.servers": address, "log_level": 0, "socket.nagle.disable": True}
+        self.config: dict[str, Any] = {"bootstrap.servers": address, "log_level": 0, "socket.nagle.disable": True}
         self._pid = pid
         self._data = data
         self._admin = AdminClient(self.config)

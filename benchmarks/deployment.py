@@ -1,6 +1,7 @@
 """One of our apps, served with default settings by real `sagastream serve` processes."""
 
 import contextlib
+import http.client
 import shlex
 import signal
 import sys
@@ -13,6 +14,14 @@ from benchmarks.broker import Broker
 from benchmarks.lab import Lab
 from benchmarks.processes import HOST, ROOT, Server, cpu_seconds
 from benchmarks.traffic import Traffic
+from scripts.kafka import free_ports
+
+
+def _is_ready(probes: int) -> bool:
+    with contextlib.suppress(OSError), contextlib.closing(http.client.HTTPConnection(HOST, probes, 5)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
 
 
 class Deployment:
@@ -30,24 +39,40 @@ class Deployment:
 
     @contextlib.contextmanager
     def pod(self, gateway: int = 0) -> Iterator[Server]:
+        """A pod that is ready in every role, so that none of its start falls in the timed part."""
+        [probes] = free_ports(1)
+        with self.launched(gateway=gateway, probes=probes) as pod:
+            pod.wait_until("the pod to be ready", lambda: _is_ready(probes) and self.is_balanced())
+            with self.profiling(pod):
+                yield pod
+
+    @contextlib.contextmanager
+    def launched(self, *options: str, gateway: int = 0, probes: int = 0) -> Iterator[Server]:
         """A pod with an empty state folder."""
         self._launched += 1
         home = self.folder / f"pod-{self._launched}"
-        ports = {"SAGASTREAM_GATEWAY": f"{HOST}:{gateway}", "SAGASTREAM_PROBES": f"{HOST}:0"}
+        ports = {"SAGASTREAM_GATEWAY": f"{HOST}:{gateway}", "SAGASTREAM_PROBES": f"{HOST}:{probes}"}
         env = {**self.env, **ports, "SAGASTREAM_STATE": str(home)}
-        with contextlib.ExitStack() as stack:
-            pod = stack.enter_context(Server([*self.cli, "serve"], home.with_suffix(".log"), env))
+        with Server([*self.cli, "serve", *options], home.with_suffix(".log"), env) as pod:
             self.pods.append(pod)
-            stack.callback(self.pods.remove, pod)
-            self._await_ready(pod)
-            if self._lab.profiler:
-                command = shlex.split(self._lab.profiler.replace("{pid}", str(pod.pid)))
-                profiler = stack.enter_context(Server(command, self.folder / "profiler.log", stop=signal.SIGINT))
-                stack.callback(profiler.check)
-            yield pod
+            try:
+                yield pod
+            finally:
+                self.pods.remove(pod)
 
-    def _await_ready(self, pod: Server) -> None:
-        pod.wait_until("the folder's socket", lambda: any(path.is_socket() for path in Path(self.url).rglob("*")))
+    @contextlib.contextmanager
+    def profiling(self, pod: Server) -> Iterator[None]:
+        if self._lab.profiler is None:
+            yield
+            return
+        command = shlex.split(self._lab.profiler.replace("{pid}", str(pod.pid)))
+        with Server(command, self.folder / "profiler.log", stop=signal.SIGINT) as profiler:
+            yield
+            profiler.check()
+
+    def is_balanced(self) -> bool:
+        """Whether every pod has its partitions."""
+        return True
 
     def check(self) -> None:
         for pod in self.pods:
@@ -71,9 +96,8 @@ class KafkaDeployment(Deployment):
         super().__init__(lab, app, folder, f"kafka://{broker.address}")
         self.broker = broker
 
-    def _await_ready(self, pod: Server) -> None:
-        group = f"{self.name}.processors"
-        pod.wait_until("the pods to share the partitions", lambda: self.broker.members(group) == len(self.pods))
+    def is_balanced(self) -> bool:
+        return self.broker.members(f"{self.name}.processors") == len(self.pods)
 
     def events(self) -> Iterator[bytes]:
         return self.broker.values(f"{self.name}.events")

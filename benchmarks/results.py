@@ -8,6 +8,7 @@ import msgspec
 
 from benchmarks.rows import ROWS, Target
 
+NOT_RUN, FAILED = "not run", "failed"
 COSTS = {
     "pod_cpu_us": "Pod CPU, µs",
     "broker_cpu_us": "Broker CPU, µs",
@@ -63,8 +64,9 @@ def load(file: Path) -> dict[str, Result]:
 
 
 def merge(file: Path, results: dict[str, Result]) -> None:
-    """Replaces whole rows, so both sides of a ratio always come from one run."""
-    merged = (load(file) if file.exists() else {}) | results
+    """Replaces whole rows, so both sides of a ratio always come from one run. A row that wasn't reached stays."""
+    merged = load(file) if file.exists() else {}
+    merged |= {name: result for name, result in results.items() if result.ours.problem != NOT_RUN}
     file.parent.mkdir(parents=True, exist_ok=True)
     ordered = {name: merged[name] for name in ROWS if name in merged}
     file.write_bytes(msgspec.json.format(msgspec.json.encode(ordered), indent=1) + b"\n")

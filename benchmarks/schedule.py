@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from benchmarks.lab import Lab
 from benchmarks.peers.install import NotInstalled
 from benchmarks.plan import MEASUREMENTS, ONCE, PEERS
-from benchmarks.results import COSTS, Result, Side, number
+from benchmarks.results import COSTS, FAILED, NOT_RUN, Result, Side, number
 from benchmarks.rows import Row
 
 
@@ -51,10 +51,10 @@ class Schedule:
                 self._samples[f"{name}.{figure}"].append(value)
                 taken.append(f"{figure} {number(value)}")
         except NotInstalled as error:
-            self._problems[name] = "not run"
+            self._problems[name] = NOT_RUN
             return f"not run: {error}"
         except Exception:
-            self._problems[name], self.failed = "failed", True
+            self._problems[name], self.failed = FAILED, True
             return f"FAILED\n{traceback.format_exc()}"
         finally:
             gc.enable()
@@ -84,7 +84,7 @@ class Schedule:
         """A measurement that failed in any repeat has no figure, so a wrong result can't hide behind a median."""
         name = _measurement(figure)
         if name in self._problems or not self._samples[figure]:
-            return Side(label, [], self._problems.get(name, "not run"))
+            return Side(label, [], self._problems.get(name, NOT_RUN))
         return Side(label, self._samples[figure])
 
     def _costs(self, name: str) -> dict[str, list[float]]:

@@ -8,16 +8,16 @@ import time
 import sagastream
 from benchmarks.apps.ledger import app
 from sagastream.processors.downstream.warehouses.sink import Sink
-from sagastream.schemas.tables import RUNS, SAGAS
 
 
 def main(url: str, warehouse: str) -> None:
-    with sagastream.connect(app, url) as client:
-        tables = [RUNS, SAGAS, *app.catalog.tables]
-        with contextlib.closing(Sink(client.session.log, app.name, tables, warehouse)) as sink:
-            began = time.perf_counter()
-            sink.catch_up()
-            print(json.dumps({"seconds": time.perf_counter() - began}))
+    with (
+        sagastream.connect(app, url) as client,
+        contextlib.closing(Sink(client.session.log, app.name, app.catalog.tables, warehouse)) as sink,
+    ):
+        began = time.perf_counter()
+        sink.catch_up()
+        print(json.dumps({"seconds": time.perf_counter() - began}))
 
 
 if __name__ == "__main__":

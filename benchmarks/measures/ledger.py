@@ -18,6 +18,7 @@ from benchmarks.lab import Lab
 from benchmarks.measures import Figures
 from benchmarks.method import expect, warm_up
 from benchmarks.processes import figures_of
+from benchmarks.traffic import Record
 
 _BALANCES = "SELECT account_id, balance FROM balances"
 
@@ -86,7 +87,7 @@ def restore(lab: Lab) -> Figures:
     filled = lab.shared(_filled)
     deployment, deposits = filled
     records = filled.records("changelog")
-    probes = []
+    probes: list[Record] = []
     unprobed = set(range(PARTITIONS))
     while unprobed and len(probes) < deposits.accounts:
         probes += deposits.intents(1)
@@ -94,7 +95,9 @@ def restore(lab: Lab) -> Figures:
     with deployment.traffic() as traffic:
         traffic.receive(DEPOSITED, deposits.count - len(probes))
         traffic.send(probes)
-        with deployment.pod():
+        # Without the other roles, whose imports would be timed as part of the restore.
+        with deployment.launched("--role", "processor") as pod, deployment.profiling(pod):
+            pod.wait_until("the pod to get its partitions", deployment.is_balanced)
             began = time.perf_counter()
             traffic.receive(DEPOSITED, len(probes))
             seconds = time.perf_counter() - began

@@ -56,10 +56,10 @@ def main(ingress: str, admin: str, service: str, runs: int, samples: int, large:
 
     async def connect() -> aiohttp.ClientSession:
         http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=CONNECTIONS))
-        for _ in range(600):  # its ports open before its partitions are ready
+        for attempt in range(600):  # its ports open before its partitions are ready
             async with http.post(f"{admin}/deployments", json={"uri": service, "force": True}) as registered:
                 await registered.read()
-            async with http.post(f"{ingress}/Checkout/ready/run", json=0) as probed:
+            async with http.post(f"{ingress}/Checkout/ready-{attempt}/run", json=0) as probed:
                 if registered.ok and probed.ok:
                     return http
             await asyncio.sleep(0.1)
