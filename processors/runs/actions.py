@@ -2,6 +2,7 @@
 
 import msgspec
 
+from sagastream.processors.catalog import Action
 from sagastream.processors.runs.records import (
     BLOCKED,
     CANCELLED,
@@ -47,6 +48,10 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
     action = run.catalog.actions.get(step.name)
     if action is None:
         _block(run, step, Failure("NotDeployed", f"this code has no action {step.name!r}"), 0)
+        return
+    if step.attempt > _tries(action, step):  # its last failure came to a pod that lacked the action
+        step.attempt -= 1
+        run.end(step, FAILED, step.error)
         return
     suspect = step.lost >= _SUSPECT_AFTER
     if suspect and tx.slots.holds(tx.slots.suspect):
@@ -119,13 +124,16 @@ def report(run: Run, step: Step, outcome: Outcome) -> None:
 
 def _try_again(run: Run, step: Step, failure: Failure, *, final: bool) -> None:
     action = run.catalog.actions.get(step.name)
-    tries = (action and action.tries) or (_COMPENSATION_TRIES if step.kind == COMPENSATION else _STEP_TRIES)
-    if final or (action is not None and step.attempt >= tries):
+    if final or (action is not None and step.attempt >= _tries(action, step)):
         run.end(step, FAILED, failure)
         return
     step.error = failure
     _wait(run, step, _doubled(action.backoff, step.attempt, _LONGEST_BACKOFF) if action else 0)
     step.attempt += 1
+
+
+def _tries(action: Action, step: Step) -> int:
+    return action.tries or (_COMPENSATION_TRIES if step.kind == COMPENSATION else _STEP_TRIES)
 
 
 def _doubled(first: int, times: int, longest: int) -> int:
@@ -162,7 +170,7 @@ def recover(run: Run, step: Step) -> None:
         bound = step.wake
         if _survives_loss(run, step):
             deliver(run, step)
-            if step.stopping:  # the try goes on, since only its outcome can say whether to undo it
+            if step.stopping and not step.ended:  # the try goes on, since only its outcome can say whether to undo it
                 step.wake = bound
                 stop(run, step, wait=True)
 

@@ -89,6 +89,16 @@ async def expires_in_its_queue(ctx: Context) -> None:
     await ctx.action(queued).expires_in("1s").compensate_with(broken).compensate_on_failure()
 
 
+@app.action(connection="kafka")
+async def refused() -> None:
+    raise ValueError("no")
+
+
+@app.workflow
+async def tries_once(ctx: Context) -> None:
+    await ctx.action(refused)
+
+
 @pytest.fixture
 def box():
     with Sandbox(app) as box:
@@ -137,6 +147,15 @@ def test_a_late_success_right_after_continue_as_new_is_undone_and_the_run_goes_o
     box.advance("2s")
     box.release(slow)
     assert (run.result(), len(box.calls(undo))) == ("second life", 1)
+
+
+def test_a_failure_that_reaches_a_pod_without_the_action_earns_no_extra_try(box):
+    box.hold(refused)
+    run = box.start(tries_once)
+    box.restart(App("found"))
+    box.release(refused)
+    box.restart(app)
+    assert (run.info().status, run.info().error.type, len(box.calls(refused))) == ("failed", "ValueError", 1)
 
 
 def test_a_failed_blind_undo_stops_being_unresolved_once_its_step_is_known_never_to_have_run(box):

@@ -1,0 +1,132 @@
+"""The promise: every step that has an undo and may have taken effect was undone, or is named in `unresolved`.
+
+And its converse: nothing else is undone or named.
+"""
+
+from collections import Counter
+
+from sagastream.processors.runs.records import CHILD
+
+_PLANNED_ERRORS = {"Planned", "Trouble", "Rejected", "SignalTimeout", "ActionExpired", "RunConflict", "TimeoutError"}
+_PLANNED_ERRORS |= {"RunCancelled", "RunExpired", "ParentClosed", "DeliveriesExhausted", "LimitExceeded"}
+
+
+def check_ending(run):
+    """In the commit that has the run's final event."""
+    error = run.end.payload.get("error")
+    if error is not None and error["type"] not in _PLANNED_ERRORS:
+        run.broke("unplanned error", f"ended with {run.head.error}\n{run.head.error.traceback}")
+    heard = run.end.payload.get("result", [])[1:]
+    if heard != [each for each, name in run.signals.items() if name == "go"][: len(heard)]:
+        run.broke("signals", f"read {heard}, having accepted {run.signals}")
+    for attempt in run.attempts.values():
+        step = attempt.step
+        if attempt.node is not None:
+            _check_kept(attempt)
+        if step is not None and step.kind == CHILD and step.close_policy != "abandon":
+            reported = attempt.succeeded or attempt.failed
+            if not reported and (not attempt.closed or (run.head.rolled_back and attempt.current)):
+                attempt.broke("child close", "is a child that is still in flight, though its parent has ended")
+
+
+def check_at_rest(run, *, healed=None):
+    """Once nothing is in flight. `healed` has each attempt's count of failed undos before a last `resume`."""
+    if run.end is None or run.head.open:
+        run.broke("stuck", f"is {run.head.status} with {[step for step in run.steps.values() if not step.ended]}")
+    if Counter(step.name for step in run.steps.values() if step.listed) != (run.head.unresolved or {}):
+        run.broke("unresolved", "names other steps than its history marks")
+    _check_manner_of_ending(run)
+    for attempt in run.attempts.values():
+        if attempt.node is None:
+            if attempt.listed:
+                attempt.broke("padded", "is listed, though it never began")
+            continue
+        _check_kept(attempt)
+        _check_needed(attempt)
+        _check_told(attempt)
+        if attempt.listed and not _reason_to_list(attempt, healed):
+            attempt.broke("padded", "is listed for no reason")
+
+
+def _is_owed_an_undo(attempt):
+    run, node = attempt.run, attempt.node
+    if not node.undo or not (attempt.applied or (node.undo_on_failure and attempt.ran)):
+        return False
+    if run.head.rolled_back and attempt.current:
+        return True
+    if run.plainly_cancelled and not attempt.in_time and (attempt.succeeded_after_end or not attempt.succeeded):
+        return False
+    return attempt.block == "raised" or (attempt.failed and attempt.applied)
+
+
+def _is_undone(attempt):
+    """A blind undo may have come before the effect, so it is enough only until a success is known."""
+    return "real" in attempt.undone or ("blind" in attempt.undone and not attempt.succeeded)
+
+
+def _check_kept(attempt):
+    if _is_owed_an_undo(attempt) and not (_is_undone(attempt) or attempt.listed or attempt.resolved):
+        attempt.broke("promise", "took effect, and is neither undone nor unresolved")
+
+
+def _check_needed(attempt):
+    run = attempt.run
+    if attempt.undone and not attempt.applied and not attempt.node.undo_on_failure:
+        attempt.broke("undo without its step", "never took effect")
+    if attempt.undo is None or _is_owed_an_undo(attempt) or "blind" in attempt.undo_keys:
+        return
+    cut_short = attempt.block is None and run.head.closing != "completed"  # its block may have been about to raise
+    if not cut_short or attempt.succeeded_after_end:
+        attempt.broke("needless undo", "was undone, though its run kept it")
+
+
+def _check_told(attempt):
+    if "completed" in attempt.reported and not (attempt.succeeded or attempt.lost_outcome):
+        attempt.broke("lost outcome", "reported a success that its run never recorded")
+    if attempt.succeeded and not attempt.applied:
+        attempt.broke("events", "succeeded without taking effect")
+    if attempt.listed or attempt.resolved:
+        return
+    if attempt.silent and not attempt.succeeded and "blind" not in attempt.undone:
+        attempt.broke("unknown outcome", "may have started without reporting, and isn't unresolved")
+    if attempt.child and attempt.child.head.unresolved and attempt.step and not attempt.step.child_note:
+        attempt.broke("unresolved child", "is a child with unresolved steps that its parent doesn't list")
+
+
+def _reason_to_list(attempt, healed):
+    if attempt.child is not None and attempt.child.head.unresolved:
+        return True
+    if attempt.doubtful and not attempt.succeeded and attempt.undo != "completed":
+        return True
+    others = attempt.run.attempts.values()
+    if healed is not None:
+        failed = [other for other in others if other.undo_failures > healed[other]]
+    elif attempt.succeeded and attempt.undo_keys.keys() == {"blind"}:
+        return True
+    else:
+        failed = [other for other in others if other.undo_failures]
+    if attempt in failed and attempt.undo == "failed":
+        return attempt.applied or attempt.ran
+    halted = any(other.node.halts and other.node.id >= attempt.node.id for other in failed if other.node)
+    may_be_owed = _is_owed_an_undo(attempt) and not (attempt.undo == "completed" and _is_undone(attempt))
+    return halted and attempt.run.head.rolled_back and may_be_owed
+
+
+def _check_manner_of_ending(run):
+    """Only a plain cancel, of this run or from its parent under `cancel`, ends a run early without a rollback."""
+    head = run.head
+    plain = head.error is not None and head.error.message == "plain"
+    if head.closing == "completed" or head.error.type not in ("RunCancelled", "ParentClosed"):
+        if head.rolled_back == (head.closing == "completed"):
+            run.broke("ending", f"is {head.closing}, with rolled_back={head.rolled_back}")
+    elif head.error.type == "RunCancelled" and head.closing == "cancelled" and head.rolled_back == plain:
+        run.broke("ending", f"got a {head.error.message} cancel, with rolled_back={head.rolled_back}")
+    for attempt in run.attempts.values():
+        child = attempt.child
+        if child is None or child.head.error is None or child.head.error.type != "ParentClosed":
+            continue
+        policy = attempt.node.close_policy or ("cancel" if attempt.node.name == "flow_that_cancels" else "abandon")
+        if child.head.closing != {"cancel": "cancelled", "fail": "failed"}.get(policy):
+            attempt.broke("child close", f"is a child under {policy} that ended {child.head.closing}")
+        if not child.head.rolled_back and not (policy == "cancel" and run.plainly_cancelled):
+            attempt.broke("child close", "is a closed child that didn't roll back")
