@@ -191,7 +191,7 @@ class Tx:
         self._staged_rows.append((table, key, row, deleted))
 
     def new_id(self) -> str:
-        return f"{self._random.getrandbits(96):024x}"
+        return self._random.getrandbits(96).to_bytes(12).hex()
 
     def schedule_of(self, key: bytes) -> Stored | None:
         """A record's `due` and `live`, whatever its kind."""
@@ -212,7 +212,10 @@ class Tx:
             self._records[key.encode()] = None if record is None else _pack(record)
         elif staged:
             # Encoding can fail, so it is done before anything is kept.
-            self._records.update([(key.encode(), None if it is None else _pack(it)) for key, it in staged.items()])
+            packed: Rows = {}
+            for key, record in staged.items():
+                packed[key.encode()] = None if record is None else _pack(record)
+            self._records |= packed
             staged.clear()
         if self._staged_timers:
             self._timers.update(self._staged_timers)

@@ -58,3 +58,8 @@ def check_tags(settings: Settings, tags: dict[str, str]) -> dict[str, str]:
     if size > settings.max_tag_bytes:
         raise settings.exceeded("max_tag_bytes", "bytes in a run's tags", size)
     return tags
+
+
+def unchecked_bytes(settings: Settings) -> int:
+    """JSON of up to this size passes `check_payload`, since each level takes two brackets."""
+    return min(2 * settings.max_nesting, settings.max_payload_bytes)

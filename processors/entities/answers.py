@@ -1,5 +1,6 @@
 """How an intent is answered: to its caller, to its workflow step, or in `events` and `dead-letters`."""
 
+import logging
 from bisect import bisect_right
 from itertools import accumulate
 
@@ -12,17 +13,20 @@ from sagastream.schemas.errors import Failure, InvalidInput, LimitExceeded, Reje
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import Asker, Intent, Outcome, Status
 
+logger = logging.getLogger("sagastream.entities")
+
 _CODES: dict[type[Exception], str] = {LimitExceeded: "LIMIT_EXCEEDED", InvalidInput: "INVALID_INPUT"}
 _RECEIPT_HEAD = 8_192  # room for all of a receipt but its events
 
 
-def rejection(error: Exception) -> Failure:
+def _rejection(error: Exception) -> Failure:
     """Whatever stopped an intent, with a code."""
     if isinstance(error, Rejected):
         return error.error
     failure = Failure.of(error)
     if type(error) in _CODES:
         return Rejected(_CODES[type(error)], failure.message).error
+    logger.error("an intent failed unexpectedly", exc_info=error)
     return Rejected("RULE_ERROR", str(failure)).error
 
 
@@ -53,14 +57,16 @@ def report(tx: Tx, asker: Asker, status: Status, value: bytes) -> None:
     tx.send(Outcome(asker.run_id, asker.incarnation, asker.step, asker.delivery, status, Raw(value)))
 
 
-def publish_rejection(tx: Tx, intent: Intent | FollowUp, stream: str, entity_id: str, failure: Failure) -> None:
-    """The event takes no `seq`, since the entity didn't change."""
+def reject(tx: Tx, intent: Intent | FollowUp, stream: str, entity_id: str, error: Exception) -> Answer:
+    """Discards the intent's changes, and publishes its rejection. That takes no `seq`: the entity didn't change."""
+    tx.discard()
+    failure = _rejection(error)
     longest = tx.settings.max_name_bytes  # an overlong name may be the very cause
     if intent.fork == MAIN:
         intent_id = intent.id[:longest] if isinstance(intent, Intent) and intent.id else None
-        tenant = intent.tenant and intent.tenant[:longest]
+        tenant, trace = (name and name[:longest] for name in (intent.tenant, intent.trace))
         payload = {"action": intent.action, "code": failure.code, "message": failure.message, "intent_id": intent_id}
-        tx.emit(Event(tx.new_id(), "intent.rejected", entity_id, 0, tx.now, tenant, payload, stream), intent.trace)
+        tx.emit(Event(tx.new_id(), "intent.rejected", entity_id, 0, tx.now, tenant, payload, stream), trace)
     if isinstance(intent, FollowUp):
         # As a plain intent, so that a replay starts with a budget of its own.
         plain = Intent(action=intent.action, input=intent.input, fork=intent.fork, tenant=intent.tenant)
@@ -68,3 +74,4 @@ def publish_rejection(tx: Tx, intent: Intent | FollowUp, stream: str, entity_id:
         tx.refuse(plain, failure)
     elif intent.caller is None and intent.asker is None:
         tx.refuse(intent, failure)
+    return Answer(failure=failure)

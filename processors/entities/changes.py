@@ -11,9 +11,9 @@ from sagastream.processors.entities.records import Entity, entity_key
 from sagastream.processors.entities.rules import FAULTS, Frame, rule_error, run
 from sagastream.processors.projections.machine import Rows
 from sagastream.processors.tx import Tx, to_json
-from sagastream.schemas.entity_messages import MAIN, EntityEvent, FollowUp, encode_exact
+from sagastream.schemas.entity_messages import MAIN, EntityEvent, FollowUp, decode_exact, encode_exact
 from sagastream.schemas.events import Event
-from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.limits import check_name, check_payload, unchecked_bytes
 from sagastream.schemas.messages import Intent, Start
 from sagastream.schemas.tables import SAGAS
 
@@ -25,86 +25,91 @@ class Changes:
         self._model = model
         self._tx = tx
         self._rows = Rows(model.tables, tx)
+        self._max_outputs = tx.settings.max_outputs
+        self._small = unchecked_bytes(tx.settings)
 
     def find(self, fork: str, stream: str, entity_id: str) -> Entity | None:
         """A fork sees `main`'s entity until it has changed its own copy."""
         record = self._tx.get(entity_key(fork, stream, entity_id), Entity)
-        if record is None and fork != MAIN and (original := self.find(MAIN, stream, entity_id)):
-            return replace(original, due=0, sagas={name: replace(mark) for name, mark in original.sagas.items()})
-        return record
+        return self.find(MAIN, stream, entity_id) if record is None and fork != MAIN else record
 
     def open(self, frame: Frame, state: State, fork: str) -> None:
-        record = self.find(fork, state.name, frame.entity_id)
-        if record is None:
-            check_name(frame.settings, "an entity's id", frame.entity_id)
-            record = Entity()
-        frame.record = record
-        frame.state = state.snapshot(record)
+        tx = self._tx
+        frame.record_key = key = entity_key(fork, state.name, frame.entity_id)
+        frame.record = record = tx.get(key, Entity) or self._first_touch(fork, state.name, frame.entity_id)
         frame.seq = record.seq + 1
-        frame.now = now = self._tx.now
+        frame.now = now = tx.now
         frame.ts = record.ts = now if now > record.ts else record.ts + 1
-        if record.shape != state.shape:
-            for name, saga in state.sagas.items():
-                if name not in record.sagas:
-                    saga.begin(frame)
+        if record.shape == state.shape:
+            frame.state = decode_exact(record.snapshot)
+            return
+        frame.state = state.snapshot(record)
+        for name, saga in state.sagas.items():
+            if name not in record.sagas:
+                saga.begin(frame)
+
+    def _first_touch(self, fork: str, stream: str, entity_id: str) -> Entity:
+        original = None if fork == MAIN else self.find(MAIN, stream, entity_id)
+        if original is None:
+            return Entity()
+        return replace(original, due=0, sagas={name: replace(mark) for name, mark in original.sagas.items()})
 
     def close(self, frame: Frame, state: State, cause: Cause, events: list[Event] | None) -> None:
         """Fires the emitted events, and writes everything. They are added to `events`, for a receipt."""
-        tx, record, settings = self._tx, frame.record, frame.settings
-        main = cause.fork == MAIN
-        for name in frame.corrected:
-            state.sagas[name].correct(frame)
+        record, main = frame.record, cause.fork == MAIN
+        if frame.corrected:
+            for name in frame.corrected:
+                state.sagas[name].correct(frame)
         outputs = len(frame.emitted) + len(frame.sends)
-        if outputs <= settings.max_outputs:
+        if outputs <= self._max_outputs:
             for event_type, payload in frame.emitted:
                 self._fire(frame, state, cause, event_type, payload, events)
             outputs += len(frame.rows)
-        if outputs > settings.max_outputs:
-            raise settings.exceeded("max_outputs", "events, rows and messages from one intent", outputs)
+        if outputs > self._max_outputs:
+            raise frame.settings.exceeded("max_outputs", "events, rows and messages from one intent", outputs)
 
-        record.snapshot = check_payload(settings, "the entity's snapshot", encode_exact(frame.state))
-        record.tenant = cause.tenant or record.tenant
-        record.changed |= frame.wrote
+        if cause.tenant:
+            record.tenant = cause.tenant
         due = record.due
-        if not record.changed:
-            record.snapshot, record.sagas = b"{}", {}  # only its clock is kept, until something does change it
-        else:
-            record.shape = state.shape
+        if record.changed or frame.wrote:
+            snapshot = encode_exact(frame.state)
+            if len(snapshot) > self._small:
+                check_payload(frame.settings, "the entity's snapshot", snapshot)
+            record.snapshot, record.shape, record.changed = snapshot, state.shape, True
             if frame.moved or not main:
                 due = next_deadline(record)
-            if frame.moved and main:
-                self._write_sagas(frame, state)
-        tx.put(entity_key(cause.fork, state.name, frame.entity_id), record, due)
+                if main:
+                    self._write_sagas(frame, state)
+        else:
+            record.sagas = {}  # only its clock is kept, until something does change it
+        self._tx.put(frame.record_key, record, due)
         if main:
-            for table, values, sums, delete in frame.rows:
-                self._rows.change(table, values, sums, delete, frame.entity_id)
+            for edit in frame.rows:
+                self._rows.change(edit, frame.entity_id)
         if frame.sends:
             self._send(frame, cause)
 
     def _fire(
         self, frame: Frame, state: State, cause: Cause, name: str, payload: dict[str, Any], events: list[Event] | None
     ) -> None:
-        tx, record = self._tx, frame.record
-        arrived = isinstance(cause, EntityEvent)
-        frame.id = event_id = cause.id if isinstance(cause, EntityEvent) else tx.new_id()
+        tx, record, data = self._tx, frame.record, to_json(payload)
+        if len(data) > self._small:
+            frame.spend_bytes(len(check_payload(frame.settings, "an event's payload", data)))
         frame.type, frame.payload, frame.seq = name, payload, record.seq + 1
-        data = check_payload(frame.settings, "an event's payload", to_json(payload))
-        if len(data) > 1_000:
-            frame.spend_bytes(len(data))
-        stream, key, seq = state.name, frame.entity_id, frame.seq
-        if name in state.homes and not arrived:
-            stream, key = _home(frame, state)
-        if key != frame.entity_id or stream != state.name:
-            check_name(frame.settings, "an entity's id", key)
-            seq, exact = 0, Raw(encode_exact(payload))
-            tx.send(EntityEvent(stream, key, cause.fork, event_id, name, exact, cause.tenant, cause.trace))
+        frame.id = event_id = cause.id if type(cause) is EntityEvent else tx.new_id()
+        event = Event(event_id, name, frame.entity_id, frame.seq, frame.ts, cause.tenant, Raw(data), state.name)
+        if name in state.homes and (home := _other_home(frame, state, cause)):
+            event.stream, event.key = home
+            event.seq, exact = 0, Raw(encode_exact(payload))
+            tx.send(EntityEvent(*home, cause.fork, event_id, name, exact, cause.tenant, cause.trace))
         else:
-            record.seq, record.changed = seq, True
-            run(state.reactions.get(name, ()), frame)
+            record.seq, record.changed = frame.seq, True
+            if name in state.reactions:
+                run(state.reactions[name], frame)
             if cause.fork == MAIN:
-                tx.emit(Event(event_id, name, key, seq, frame.ts, cause.tenant, Raw(data), stream), cause.trace)
+                tx.emit(event, cause.trace)
         if events is not None:
-            events.append(Event(event_id, name, key, seq, frame.ts, cause.tenant, payload, stream))
+            events.append(replace(event, payload=payload))
 
     def _write_sagas(self, frame: Frame, state: State) -> None:
         for name in sorted(frame.moved):
@@ -130,11 +135,15 @@ def next_deadline(record: Entity) -> int:
     return min((mark.deadline for mark in record.sagas.values() if mark.deadline), default=0)
 
 
-def _home(frame: Frame, state: State) -> tuple[str, str]:
-    """The state and id of the entity that the frame's event belongs to."""
+def _other_home(frame: Frame, state: State, cause: Cause) -> tuple[str, str] | None:
+    """The state and id of the entity that the frame's event belongs to, unless that is the emitting one."""
+    if isinstance(cause, EntityEvent) and cause.saga is None:
+        return None  # it was sent to this entity
     stream, entity_expr = state.homes[frame.type]
     try:
         entity_id = as_id(entity_expr(frame))
     except FAULTS as error:
         raise rule_error(f"entity_expr of {frame.type}", error) from None
-    return (stream, entity_id) if entity_id else (state.name, frame.entity_id)
+    if not entity_id or (entity_id == frame.entity_id and stream == state.name):
+        return None
+    return stream, check_name(frame.settings, "an entity's id", entity_id)

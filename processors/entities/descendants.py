@@ -33,3 +33,8 @@ def count(tx: Tx, family: str, follow_up: FollowUp) -> None:
     counter.budget -= 1
     tx.put(key, counter, counter.due or tx.now + tx.settings.intent_id_retention)
     tx.send(replace(follow_up, counted=True, budget=follow_up.budget if counter.budget >= 0 else -1))
+
+
+def admit(tx: Tx, follow_up: FollowUp) -> None:
+    if follow_up.budget < 0:
+        raise tx.settings.exceeded("max_descendants", "intents descended from one", tx.settings.max_descendants + 1)

@@ -35,7 +35,7 @@ def advice(name: str, known: Iterable[str]) -> str:
 class Inputs:
     def __init__(self, fields: dict[str, Type]) -> None:
         self.fields = fields
-        self._checks = [(name, kind.plain, kind) for name, kind in fields.items()]
+        self._plain = [(name, kind.plain) for name, kind in fields.items()]
         self._decimals = [name for name, kind in fields.items() if kind.has_decimals]
 
     def decode(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
@@ -49,23 +49,28 @@ class Inputs:
             raise invalid(f"the input must be a JSON object: {error!s:.200}") from None
         return given
 
-    def check(self, given: dict[str, Any]) -> None:
-        """Fits each field in place, and adds defaults. Null counts as left out."""
+    def check(self, given: dict[str, Any]) -> Rejected | None:
+        """Fits each field in place, and adds defaults. Null counts as left out. Returns what is wrong, if anything."""
+        for name, plain in self._plain:
+            if type(given.get(name)) is not plain:
+                return self._fit(given)
+        return None if len(given) == len(self._plain) else self._fit(given)
+
+    def _fit(self, given: dict[str, Any]) -> Rejected | None:
         problems = []
-        known = 0
-        for name, plain, kind in self._checks:
-            value = given.get(name)
-            if type(value) is plain:
-                known += 1
-                continue
+        for name, kind in self.fields.items():
             try:
-                if (fitted := kind.fit_field(name, value)) is not None:
+                if (fitted := kind.fit_field(name, given.get(name))) is not None:
                     given[name] = fitted
             except Misfit as misfit:
                 problems.append(str(misfit))
-            known += name in given
-        if known != len(given):
+        if not given.keys() <= self.fields.keys():
             unknown = [name for name in given if name not in self.fields]
             problems += [f"{name:.100} is not an input ({advice(name, self.fields)})" for name in unknown[:5]]
-        if problems:
-            raise invalid("; ".join(problems))
+        return invalid("; ".join(problems)) if problems else None
+
+    def read(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
+        given = self.decode(data)
+        if problem := self.check(given):
+            raise problem
+        return given

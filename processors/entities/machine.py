@@ -1,6 +1,5 @@
 """The state machine of a partition's entities."""
 
-import logging
 from collections.abc import Collection
 
 import msgspec
@@ -24,12 +23,11 @@ from sagastream.schemas.entity_messages import (
 )
 from sagastream.schemas.errors import Failure, Halted, NotDeployed, Refusal
 from sagastream.schemas.events import Event
-from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.limits import check_name, check_payload, unchecked_bytes
 from sagastream.schemas.messages import NO_ARGUMENTS, Intent, Message, RunEnded
 
-logger = logging.getLogger("sagastream.entities")
-
 Handled = Intent | FollowUp | EntityEvent | RunEnded | ReadEntity | BindQuery
+_NAMES = ("the fork", "the tenant", "the traceparent", "the intent's id")
 
 
 class Entities:
@@ -40,6 +38,8 @@ class Entities:
         self._model = model
         self._tx = tx
         self._changes = Changes(model, tx)
+        self._small = unchecked_bytes(tx.settings)
+        self._short_id = tx.settings.max_name_bytes // 4
         # Finding an intent's key takes its input, so `key` leaves that here for `handle`.
         self._bound: tuple[Message, Action, Frame, Refusal | None] | None = None
 
@@ -59,22 +59,21 @@ class Entities:
         if action is None:
             self._bound = None
             return intent.action[:100]
-        frame, problem = None, None
+        problem = None
         try:
-            given = action.inputs.decode(check_payload(settings, "the input", bytes(intent.input)))
-            frame = Frame(settings, given, given, action.name, intent.id if isinstance(intent, Intent) else None)
-            try:
-                action.inputs.check(given)
-            except Refusal as refusal:
-                problem = refusal
-            entity_id = action.entity_id(frame)
-            if len(entity_id) * 4 > settings.max_name_bytes or "\0" in entity_id:
-                check_name(settings, f"the entity's id ({action.id_expression})", entity_id)
-            frame.entity_id = entity_id
+            if len(intent.input) > self._small:
+                check_payload(settings, "the input", bytes(intent.input))
+            given = action.inputs.decode(intent.input)
+            problem = action.inputs.check(given)
+            frame = Frame(settings, given, given, action.name, intent.id if type(intent) is Intent else None)
+            frame.entity_id = key = action.entity_id(frame)
+            if len(key) > self._short_id or "\0" in key:
+                check_name(settings, f"the entity's id ({action.id_expression})", key)
         except Refusal as refusal:
-            frame, problem = Frame(settings, {}, {}), problem or refusal
+            self._bound = (intent, action, Frame(settings, {}, {}), problem or refusal)
+            return action.name
         self._bound = (intent, action, frame, problem)
-        return frame.entity_id or action.name
+        return key
 
     def handle(self, key: str, message: Handled) -> None:
         if isinstance(message, Intent):
@@ -95,64 +94,53 @@ class Entities:
             self._tx.reply(message, self._model.select(message.name, msgspec.json.decode(params, type=dict)))
 
     def _intent(self, key: str, intent: Intent | FollowUp) -> None:
-        tx = self._tx
-        if self._bound is None or self._bound[0] is not intent:
-            self._bind(intent)
-        if self._bound is None:
-            return self._unknown_action(intent)
-        (_, action, frame, problem), self._bound = self._bound, None
-        stream = action.state.name
-        remember, answer = None, None
+        bound, self._bound = self._bound, None
+        if bound is None:
+            self._unknown_action(intent)
+            return
+        bound_intent, action, frame, problem = bound
+        assert bound_intent is intent
+        tx, changes, state = self._tx, self._changes, action.state
+        remember: str | None = None
+        events: list[Event] | None = None
         try:
-            if intent.tenant is not None or intent.fork != MAIN or frame.id is not None:
+            if intent.tenant is not None or intent.trace or intent.fork != MAIN or frame.id is not None:
                 self._check_names(intent, frame)
-            if frame.id is not None:
-                seen = answer_key(intent.fork, stream, key, frame.id)
-                if (answer := tx.get(seen, Answer)) and answer.due > tx.now and isinstance(intent, Intent):
-                    return answers.tell(tx, intent, answer)
+            if not isinstance(intent, Intent):
+                descendants.admit(tx, intent)
+            elif frame.id is not None:
+                seen = answer_key(intent.fork, state.name, key, frame.id)
+                if (first := tx.get(seen, Answer)) and first.due > tx.now:
+                    answers.tell(tx, intent, first)
+                    return
                 # Bad input never reached the entity, so the sender may mend it and use the id again.
-                remember = seen if problem is None else None
+                remember, events = seen if problem is None else None, []
+            elif intent.caller is not None or intent.asker is not None:
+                events = []
             if problem is not None:
                 raise problem
-            answer = self._apply(action, frame, intent)
+            if action.reads_id and frame.id is None:
+                frame.id = tx.new_id()
+            changes.open(frame, state, intent.fork)
+            run(action.rules, frame)
+            changes.close(frame, state, intent, events)
+            if events is None:
+                return  # nobody waits for a receipt, or can ask for it again
+            receipt = Receipt(action.name, state.name, key, intent.fork, events)
+            answer = Answer(receipt=answers.encode_receipt(receipt, frame.settings.max_payload_bytes))
         except (Halted, MemoryError):
             raise
         except Exception as error:
-            if not isinstance(error, Refusal):
-                logger.exception("action %s failed unexpectedly", action.name)
-            tx.discard()
-            failure = answers.rejection(error)
-            answer = Answer(failure=failure)
-            answers.publish_rejection(tx, intent, stream, key, failure)
-        if answer is not None and isinstance(intent, Intent):
+            answer = answers.reject(tx, intent, state.name, key, error)
+        if isinstance(intent, Intent):
             if remember is not None:
                 tx.put(remember, answer, tx.now + max(tx.settings.intent_id_retention, 1))
             answers.tell(tx, intent, answer)
-        return None
 
     def _check_names(self, intent: Intent | FollowUp, frame: Frame) -> None:
-        for what, name in (("the fork", intent.fork), ("the tenant", intent.tenant), ("the intent's id", frame.id)):
+        for what, name in zip(_NAMES, (intent.fork, intent.tenant, intent.trace, frame.id), strict=True):
             if name is not None:
                 check_name(frame.settings, what, name)
-
-    def _apply(self, action: Action, frame: Frame, intent: Intent | FollowUp) -> Answer | None:
-        """Makes no receipt for an intent that nobody waits for or can repeat."""
-        settings, state = frame.settings, action.state
-        events: list[Event] | None = None
-        if isinstance(intent, FollowUp):
-            if intent.budget < 0:
-                raise settings.exceeded("max_descendants", "intents descended from one", settings.max_descendants + 1)
-        elif intent.caller is not None or intent.asker is not None or intent.id is not None:
-            events = []
-        if action.reads_id and frame.id is None:
-            frame.id = self._tx.new_id()
-        self._changes.open(frame, state, intent.fork)
-        run(action.rules, frame)
-        self._changes.close(frame, state, intent, events)
-        if events is None:
-            return None
-        receipt = Receipt(action.name, state.name, frame.entity_id, intent.fork, events)
-        return Answer(receipt=answers.encode_receipt(receipt, settings.max_payload_bytes))
 
     def _unknown_action(self, intent: Intent | FollowUp) -> None:
         try:

@@ -87,8 +87,7 @@ class Action:
         return entity_id
 
     def identify(self, data: bytes | Raw, settings: Settings) -> str:
-        given = self.inputs.decode(data)
-        self.inputs.check(given)
+        given = self.inputs.read(data)
         return self.entity_id(Frame(settings, given, given, self.name))
 
 

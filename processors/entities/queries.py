@@ -41,8 +41,7 @@ class Query:
             data = msgspec.json.encode(typed)
         except (TypeError, ValueError, RecursionError) as error:
             raise invalid(f"the input of query {self.name} isn't JSON: {error}") from None
-        given = self.inputs.decode(data)
-        self.inputs.check(given)
+        given = self.inputs.read(data)
         frame = Frame(settings, given, given)
         kept = (each for each in self.filters if all(given.get(name) is not None for name in each.needs))
         try:

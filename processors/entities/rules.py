@@ -33,6 +33,7 @@ class Frame(Struct, gc=False):
     entity_id: str = ""
 
     now: int = 0
+    record_key: str = ""
     record: Entity = _UNOPENED
     state: dict[str, Any] = _UNOPENED
     item: Any = None  # `it`

@@ -54,16 +54,24 @@ def _moment(value: Any) -> datetime:
     return moment(types.timestamp_millis(value))
 
 
-# For each type: the Python type that fits as it is, and what fits the rest, null apart.
-FITS: dict[ColumnType, tuple[type | None, Callable[[Any], Any]]] = {
-    "TEXT": (str, _text),
-    "INT": (None, _whole(32)),
-    "BIGINT": (None, _whole(64)),
-    "DOUBLE": (float, _double),
-    "DECIMAL": (None, _decimal),
-    "BOOLEAN": (bool, types.fit_boolean),
-    "TIMESTAMP": (None, _timestamp),
-    "JSON": (None, lambda value: value),
+FITS: dict[ColumnType, Callable[[Any], Any]] = {
+    "TEXT": _text,
+    "INT": _whole(32),
+    "BIGINT": _whole(64),
+    "DOUBLE": _double,
+    "DECIMAL": _decimal,
+    "BOOLEAN": types.fit_boolean,
+    "TIMESTAMP": _timestamp,
+    "JSON": lambda value: value,
+}
+
+# The Python type that needs no fitting, and the size that it must stay below, if any.
+AS_IS: dict[ColumnType, tuple[Any, int]] = {
+    "TEXT": (str, 0),
+    "INT": (int, 1 << 31),
+    "BIGINT": (int, 1 << 63),
+    "DOUBLE": (float, 0),
+    "BOOLEAN": (bool, 0),
 }
 
 
@@ -85,4 +93,4 @@ def comparand(kind: ColumnType, value: Any) -> Any:
         return value
     if kind == "TIMESTAMP":
         return _moment(value)
-    return types.fit_decimal(value) if kind == "DECIMAL" else FITS[kind][1](value)
+    return types.fit_decimal(value) if kind == "DECIMAL" else FITS[kind](value)

@@ -7,15 +7,15 @@ import msgspec
 from msgspec import Raw
 
 from sagastream.processors.entities import values as numbers
-from sagastream.processors.entities.rules import Sum
+from sagastream.processors.entities.rules import RowEdit, Sum
 from sagastream.processors.entities.types import Misfit
 from sagastream.processors.entities.values import RuleError
-from sagastream.processors.projections.columns import FITS, addend, decimal_key
+from sagastream.processors.projections.columns import AS_IS, FITS, addend, decimal_key
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas import wire
 from sagastream.schemas.entity_messages import RowChange, decode_exact, encode_exact
 from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal
-from sagastream.schemas.limits import check_payload
+from sagastream.schemas.limits import check_payload, unchecked_bytes
 from sagastream.schemas.messages import Message
 from sagastream.schemas.tables import Table
 from sagastream.state.store import Stored
@@ -40,50 +40,57 @@ class _Writer:
         self.table = table
         self._tx = tx
         self._prefix = f"{ROW}{table.name}\0"
+        self._small = unchecked_bytes(tx.settings)
         self._blank = dict.fromkeys(table.columns)
         self._fits = {name: FITS[kind] for name, kind in table.columns.items()}
-        self._fits |= {name: (None, decimal_key) for name in table.primary_key if table.columns[name] == "DECIMAL"}
+        self._fits |= {name: decimal_key for name in table.primary_key if table.columns[name] == "DECIMAL"}
+        self._as_is = {name: AS_IS.get(kind, (None, 0)) for name, kind in table.columns.items()}
+        first, *others = table.primary_key
+        # The column that may hold an entity's id as it is.
+        self.id_column = first if not others and table.columns[first] == "TEXT" else ""
 
     def route(self, values: dict[str, Any]) -> str:
         """The bare value of a key of one column, so that a row keyed by an entity's id stays beside the entity."""
         columns, settings = self.table.primary_key, self._tx.settings
-        route = values.get(columns[0])
-        if len(columns) > 1 or type(route) is not self._fits[columns[0]][0] or type(route) is not str:
-            key = [self._fit(name, values.get(name)) for name in columns]
-            if None in key:
-                raise InvalidInput(f"{self.table.name}.{columns[key.index(None)]} is in the key, so it can't be null")
-            route = numbers.as_text(key if len(key) > 1 else key[0])
-        if len(route) * 4 > settings.max_name_bytes and len(route.encode()) > settings.max_name_bytes * len(columns):
+        key = [self._fit(name, values.get(name)) for name in columns]
+        if None in key:
+            raise InvalidInput(f"{self.table.name}.{columns[key.index(None)]} is in the key, so it can't be null")
+        route = numbers.as_text(key if len(key) > 1 else key[0])
+        if len(route.encode()) > settings.max_name_bytes * len(columns):
             raise settings.exceeded("max_name_bytes", f"bytes in a key of {self.table.name}", len(route.encode()))
         return route
 
     def _fit(self, column: str, value: Any) -> Any:
         try:
-            return None if value is None else self._fits[column][1](value)
+            return None if value is None else self._fits[column](value)
         except Misfit as misfit:
             raise InvalidInput(f"{self.table.name}.{column} ({self.table.columns[column]}) {misfit}") from None
 
     def apply(self, route: str, values: dict[str, Any], sums: Sequence[Sum], delete: bool) -> None:
         """Changes nothing if it raises."""
-        tx, table, fits = self._tx, self.table, self._fits
-        name = self._prefix + route
+        tx, as_is, name = self._tx, self._as_is, self._prefix + route
         record = tx.get(name, Row) or Row()
         if delete and not record.json:
             return
-        row = self._blank.copy()
-        if record.json and (delete or sums or len(values) < record.width or len(values) < len(row)):
-            row.update(_from_json(record.json))
+        row = self._blank | values
+        if record.json and (sums or len(values) < record.width or len(values) < len(row)):
+            row = self._blank | _from_json(record.json) | values
         for column, value in values.items():
-            row[column] = value if type(value) is fits[column][0] else self._fit(column, value)
+            kind, bound = as_is[column]
+            if type(value) is not kind or (bound and not -bound < value < bound):
+                row[column] = self._fit(column, value)
         for column, op, by, floor in sums:
             row[column] = self._fit(column, self._total(column, row[column], op, by, floor))
-        row["_version"] = record.version + 1
+        row["_version"] = version = record.version + 1
         if delete:
             row["_deleted"] = True
-        data = check_payload(tx.settings, "a projection's row", to_json(row))
-        record.version, record.json, record.width = record.version + 1, b"" if delete else data, len(row) - 1
+        data = to_json(row)
+        if len(data) > self._small:
+            check_payload(tx.settings, "a projection's row", data)
+        record.version, record.json, record.width = version, b"" if delete else data, len(row) - 1
         tx.put(name, record)
-        tx.write_row(table, tuple([row[column] for column in table.primary_key]), Raw(data), deleted=delete)
+        key = (route,) if self.id_column else tuple(map(row.get, self.table.primary_key))
+        tx.write_row(self.table, key, Raw(data), deleted=delete)
 
     def _total(self, column: str, cell: Any, op: str, by: Any, floor: Any) -> Any:
         if op == "start":
@@ -104,12 +111,12 @@ class Rows:
         self._tx = tx
         self._writers = {table.name: _Writer(table, tx) for table in tables}
 
-    def change(self, table: str, values: dict[str, Any], sums: Sequence[Sum], delete: bool, entity_id: str) -> None:
+    def change(self, edit: RowEdit, entity_id: str) -> None:
         """Applies an entity's change to a row, or sends it to the row. One that doesn't fit is dead-lettered."""
-        tx, writer, route = self._tx, self._writers[table], ""
+        table, values, sums, delete = edit
+        tx, writer, route = self._tx, self._writers[table], entity_id
         try:
-            route = writer.route(values)
-            if route == entity_id:
+            if values.get(writer.id_column) == entity_id or (route := writer.route(values)) == entity_id:
                 writer.apply(route, values, sums, delete)
             else:
                 tx.send(self._message(table, route, values, sums, delete))
@@ -118,7 +125,7 @@ class Rows:
                 letter = wire.encode(self._message(table, route, values, sums, delete))
             except Refusal:
                 letter = None  # too large for any topic
-            record = Record(RowChange.topic, tx.partition, -1, (route or entity_id).encode(), letter)
+            record = Record(RowChange.topic, tx.partition, -1, route.encode(), letter)
             tx.dead_letter(record, Failure.of(refusal))
 
     def _message(self, table: str, route: str, values: dict[str, Any], sums: Sequence[Sum], delete: bool) -> RowChange:

@@ -3,6 +3,7 @@ from decimal import Decimal
 import pytest
 from support.entities import rejection
 
+import sagastream
 from sagastream import App, Context, RunFailed
 
 BANK = """
@@ -66,8 +67,8 @@ projections:
   balances:
     source_events: [MOVED]
     target: { table: balances, primary_key: [account] }
-    fields: { account: TEXT, balance: DECIMAL }
-    derive: { account: event.entity_id, balance: entity.balance }
+    fields: { account: TEXT, balance: DECIMAL, at: TIMESTAMP }
+    derive: { account: event.entity_id, balance: entity.balance, at: event.ts }
   totals:
     source_events: [MOVED]
     target: { table: totals, primary_key: [bank] }
@@ -78,7 +79,8 @@ queries:
   rich:
     from: balances
     input: { least: { type: decimal, required: true } }
-    where: { balance: { gte: input.least } }
+    fields: [account, balance]
+    where: { balance: { gte: input.least }, at: { gt: 2020-01-01 } }
 """
 
 
@@ -164,3 +166,14 @@ def test_a_run_that_a_rule_starts_moves_a_saga_whose_timeout_ends_it(app, host):
 
     host.until(lambda: [(row["step"], row["ended"]) for row in client.rows("sagas")] == [("filed", True)])
     assert client.entity("account", "a")["_tmp"]["audit"] == {"status": "filed", "result": "1.50 checked"}
+
+
+@pytest.mark.parametrize("host", ["embedded", "kafka"], indirect=True)
+def test_a_client_without_the_files_sends_intents_and_queries(app, host):
+    host.connect(app)
+
+    with sagastream.connect(app.name, host.url) as client:
+        assert client.intent("MOVE", {"account": "a", "by": "2.50"}).entity_id == "a"
+        assert client.query("rich", least=2.5) == [{"account": "a", "balance": Decimal("2.50")}]
+        with pytest.raises(sagastream.Rejected, match="least is required"):
+            client.query("rich")

@@ -97,6 +97,9 @@ def _change(
     idle = [column for column in dict.fromkeys(table.counters) if column not in counted and column not in always]
     zeros: list[Sum] = [(column, "start", 0, None) for column in idle if table.columns.get(column) in _NUMERIC]
 
+    if not carried and not aggregates:
+        return lambda frame: frame.rows.append((name, written(frame), zeros, False))
+
     def op(frame: Frame) -> None:
         values = written(frame)
         for column, get in carried:

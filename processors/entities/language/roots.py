@@ -50,11 +50,24 @@ def compile_path(path: Path, node: Node, scope: Scope) -> Getter:
 def _entity(path: Path, node: Node, scope: Scope) -> Getter:
     scope.program.usage.read(scope.state, path.keys, node, path.offset)
     if len(path.keys) != 1:
-        return _descend(attrgetter("state"), path.keys)
+        return _nested_field(*path.keys) if 1 < len(path.keys) < 4 else _descend(attrgetter("state"), path.keys)
     key = path.keys[0]
     if key == scope.state.entity_key:
         return lambda frame: frame.state.get(key, frame.entity_id)
     return lambda frame: frame.state.get(key)
+
+
+def _nested_field(first: str, second: str, third: str | None = None) -> Getter:
+    """`_descend` without its loop, for the depths at which sagas keep their values."""
+
+    def read(frame: Frame) -> Any:
+        try:
+            value = frame.state[first][second]
+            return value if third is None else value[third]
+        except (KeyError, TypeError):
+            return None
+
+    return read
 
 
 def _envelope(path: Path, node: Node, scope: Scope) -> Getter:

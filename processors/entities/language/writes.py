@@ -67,13 +67,15 @@ def adjust(path: Keys, value: Expression, scope: Scope, sign: str, cap: tuple[Ge
     """`add` and `sub`. What is missing counts as 0."""
     scope.program.usage.write(scope.state, path, Literal(0))
     get, reach, last = compile_tree(value, scope), holder(path[:-1]), path[-1]
+    nested = len(path) > 1
     plain, fit = fitter(scope.state, path)
     if scope.state.type.at(path) is ANY:
         plain = int
     of_integers, general = (operator.add, values.add) if sign == "+" else (operator.sub, values.subtract)
 
     def op(frame: Frame) -> None:
-        by, parent = get(frame), reach(frame)
+        by, frame.wrote = get(frame), True
+        parent = reach(frame) if nested else frame.state
         old = parent.get(last)
         new = of_integers(old, by) if type(old) is int is type(by) else general(0 if old is None else old, by)
         if cap is not None:

@@ -65,7 +65,8 @@ def test_phases_run_in_order_and_a_rejection_discards_everything(bench):
             {"s": ["a", "hit"]},
         ),
         (
-            "{ op: find, path: /lines, where: false, as: hit }, { op: if, expr: hit == null, then: [{ op: add, path: /n, value: 1 }] }",
+            "{ op: find, path: /lines, where: false, as: hit },"
+            " { op: if, expr: hit == null, then: [{ op: add, path: /n, value: 1 }] }",
             {"n": 1},
         ),
         (

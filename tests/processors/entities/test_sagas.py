@@ -165,3 +165,12 @@ def test_a_fork_has_its_own_copy_timers_and_ids_and_publishes_nothing(bench, box
     assert flow(box) == {"step": 3, "by": None}
     assert flow(box, "trial") == {"step": -1, "by": None, "note": "x"}
     assert not box.events("LOST")
+
+
+def test_a_timeout_belongs_to_the_entity_that_its_entity_expr_names(bench):
+    box = bench.open(*PARTS, SAGA, "events: { LOST: { entity_expr: entity._tmp.flow.by } }")
+    box.intent("GO", {"p": {"by": "van"}})
+    box.intent("GO", {"key": "alone"})
+    box.advance("2h")
+
+    assert {event.key for event in box.events("LOST")} == {"van", "alone"}
