@@ -18,6 +18,7 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 120  # without progress
 _LOAD_SECONDS = 600
 _STOP_SECONDS = 30
+_QUIET_PERCENT = 15
 
 Command = Sequence[object]
 
@@ -51,6 +52,13 @@ def cpu_seconds(pid: int) -> float:
     return times.user + times.system
 
 
+def await_quiet(seconds: float) -> None:
+    """Returns once the machine is nearly idle, or after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and psutil.cpu_percent(0.2) > _QUIET_PERCENT:
+        pass
+
+
 class Server:
     """Runs for the length of a `with` block, with its output in `log`."""
 
@@ -67,7 +75,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                process_group=0,
             )
         self.pid = self._process.pid
 

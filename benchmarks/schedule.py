@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from benchmarks.lab import Lab
 from benchmarks.peers.install import NotInstalled
 from benchmarks.plan import MEASUREMENTS, ONCE, PEERS
+from benchmarks.processes import await_quiet
 from benchmarks.results import COSTS, FAILED, NOT_RUN, Result, Side, number
 from benchmarks.rows import Row
 
@@ -45,6 +46,7 @@ class Schedule:
     def _take(self, lab: Lab, name: str) -> str:
         taken = []
         gc.collect()
+        await_quiet(lab.size(2, 0))  # for what the last measurement left the broker and the disk to do
         gc.disable()  # this process is the load, and holds every input
         try:
             for figure, value in MEASUREMENTS[name](lab):

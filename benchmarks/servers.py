@@ -1,12 +1,16 @@
 """The servers that last for a whole run. Get one with `lab.shared(...)`."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping
+
+from confluent_kafka import Producer
 
 from benchmarks.broker import Broker
 from benchmarks.lab import Lab
+from benchmarks.method import expect
 from benchmarks.peers.floor import floor_millis
-from benchmarks.traffic import Traffic
+from benchmarks.processes import await_quiet
 from scripts.kafka import Cluster
 from scripts.postgres import Postgres
 
@@ -39,8 +43,16 @@ def _started(lab: Lab, settings: Mapping[str, object]) -> Iterator[Broker]:
 def _warm(lab: Lab, broker: Broker) -> None:
     """A new JVM is slow until it has compiled its hot paths. Neither we nor a peer should pay for that."""
     floor_millis(lab, broker, lab.size(200))
-    with lab.scratch() as folder, broker.clearing(folder.name):
-        broker.create(folder.name, ["events"])
-        with Traffic(broker, folder.name, lambda: None) as traffic:
-            records = [(b"%d" % number, b"!" + b"." * 200) for number in range(lab.size(300_000))]
-            traffic.seconds(records, [b"!"], len(records), to="events")
+    topics = ("intents", "changelog", "events")
+    with lab.scratch() as folder, broker.clearing(app := folder.name):
+        broker.create(app, topics)
+        producer = Producer({**broker.config, "transactional.id": app, "retry.backoff.ms": 1})
+        producer.init_transactions()
+        for _ in range(lab.size(300)):
+            producer.begin_transaction()
+            for topic, key in itertools.product(topics, range(300)):
+                producer.produce(f"{app}.{topic}", b"." * 200, b"%d" % key, headers={"name": b"value"})
+            producer.commit_transaction()
+        for topic in topics:
+            expect(f"records in {topic}", sum(1 for _ in broker.values(f"{app}.{topic}")), lab.size(300) * 300)
+    await_quiet(lab.size(20, 0))  # for the compiler to catch up

@@ -77,7 +77,7 @@ def measure(monkeypatch, rows, **measurements):
     for name, outcomes in measurements.items():
         monkeypatch.setitem(plan.MEASUREMENTS, name, stand_in(name, outcomes))
     schedule = Schedule([ROWS[row] for row in rows], peers=True, baselines=True)
-    with Lab() as lab:
+    with Lab(scale=0.01) as lab:
         schedule.run(lab, 3)
     return schedule.results(1.0), taken
 
