@@ -1,0 +1,74 @@
+"""Real `serve` processes of one app on Kafka, to start, kill, pause and wipe."""
+
+import contextlib
+import itertools
+import re
+import shutil
+import signal
+import subprocess
+
+from support import commands
+
+
+class Pod(commands.Pod):
+    def __init__(self, name, process, log, state):
+        super().__init__(process, log)
+        self.name, self.state = name, state
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def wipe(self):
+        shutil.rmtree(self.state)
+
+    def metric(self, name):
+        return float(re.search(rf"^sagastream_{name} (\S+)$", self.probe("/metrics")[1], re.MULTILINE)[1])
+
+    def errors(self):
+        return [entry for entry in self.log() if entry["level"] in ("error", "critical")]
+
+
+class Fleet(contextlib.ExitStack):
+    """Pods run in `folder`, where each leaves a log. Settings are named as in `Settings`, and the rest are defaults."""
+
+    def __init__(self, folder, app, address, **settings):
+        super().__init__()
+        self.folder = folder
+        self.pods = []  # the dead too
+        self._target = ("--app", str(app), "--url", f"kafka://{address}")
+        self._settings = settings
+        self._numbers = itertools.count(1)
+
+    def start(self, *arguments, state=None, launcher=(), env=None, **settings):
+        """`state` is the state folder of an earlier pod. `launcher` is a command that runs its arguments."""
+        name = f"pod-{next(self._numbers)}"
+        state = state or self.folder / f"{name}-state"
+        variables = commands.FREE_PORTS | self._variables(state=state, **settings) | (env or {})
+        command = [*launcher, *commands.SAGASTREAM, *self._target, "serve", *arguments]
+        with (self.folder / f"{name}.log").open("w") as log:
+            process = subprocess.Popen(command, cwd=self.folder, env=commands.environment(**variables), stderr=log)
+        pod = Pod(name, process, log, state)
+        self.callback(pod.kill)
+        self.pods.append(pod)
+        return pod
+
+    def command(self, *arguments):
+        return commands.run(self.folder, *self._target, *arguments, **self._variables()).stdout
+
+    def _variables(self, **settings):
+        return {f"SAGASTREAM_{name.upper()}": str(value) for name, value in (self._settings | settings).items()}
+
+
+def sharing(*pods):
+    """Waits until each is ready and has partitions."""
+    for pod in pods:
+        pod.ready()
+    commands.eventually(lambda: all(pod.metric("ready") and pod.metric("partitions") for pod in pods))
+    return pods
