@@ -13,7 +13,7 @@ from sagastream.processors.catalog import Version, Workflow
 from sagastream.schemas.errors import Failure, RunCancelled, RunExpired, RunFailed
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.messages import NULL
-from sagastream.schemas.payloads import ANY, Codec
+from sagastream.schemas.payloads import Codec
 from sagastream.schemas.runs import RunPage
 from sagastream.session import Session
 
@@ -49,7 +49,7 @@ class _VerbatimOperations(Operations):
         return Raw(data)
 
     def _payload(self, what: str, value: object) -> Raw:
-        return Raw(check_payload(self._settings, what, bytes(value) if isinstance(value, Raw) else ANY.encode(value)))
+        return Raw(check_payload(self._settings, what, msgspec.json.encode(value)))
 
     def _result_codec(self, workflow: str, version: Version) -> Codec:
         return _VERBATIM

@@ -9,8 +9,7 @@ from msgspec import Raw, Struct, field
 from sagastream.gateway.answers import JSON, HttpProblem, answer
 from sagastream.gateway.openapi import shaped
 from sagastream.gateway.requests import body_of, client_of
-from sagastream.schemas.entity_messages import MAIN, Receipt, decode_exact, encode_exact
-from sagastream.schemas.errors import InvalidInput
+from sagastream.schemas.entity_messages import MAIN, Receipt, encode_exact
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import NO_ARGUMENTS
 from sagastream.schemas.tables import SAGAS, Condition, Select
@@ -103,8 +102,4 @@ async def rows(request: Request, table: str, limit: Limit = 1_000) -> Response:
 async def query(request: Request, name: str) -> Response:
     """Runs a declared query. The body maps its inputs' names to values."""
     params = await body_of(request, dict[str, Raw])
-    try:
-        values = {key: decode_exact(value) for key, value in params.items()}
-    except ValueError as error:
-        raise InvalidInput(f"the query's input is wrong: {error}") from None
-    return answer(await client_of(request).query(name, **values))
+    return answer(await client_of(request).query(name, **params))

@@ -91,19 +91,18 @@ class _Server(uvicorn.Server):
 class _BoundedHead(HttpToolsProtocol):
     """httptools would buffer a request's headers without limit, before any token is checked."""
 
-    _head_bytes: int | None = 0  # None while a body is read
+    _head_bytes = 0  # since the last piece of a body, so that trailers count too
 
     def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            if self._head_bytes > _HEAD_BYTES:
-                self.send_400_response(f"The request's headers are over {_HEAD_BYTES} bytes.")
-                return
-            self._head_bytes += len(data)
+        if self._head_bytes > _HEAD_BYTES:
+            self.send_400_response(f"The request's headers are over {_HEAD_BYTES} bytes.")
+            return
+        self._head_bytes += len(data)
         super().data_received(data)
 
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0

@@ -89,7 +89,7 @@ def make_app(name, broken):
 class Gateway(contextlib.ExitStack):
     """An engine with a gateway in front, on a free port of 127.0.0.1."""
 
-    def __init__(self, name, url, **settings):
+    def __init__(self, name, url, with_code=True, **settings):
         super().__init__()
         self.broken = set()
         with pytest.MonkeyPatch.context() as patch:
@@ -97,6 +97,8 @@ class Gateway(contextlib.ExitStack):
                 patch.setenv(f"SAGASTREAM_{setting.upper()}", str(value))
             self.app = make_app(name, self.broken)
             self.client = self.enter_context(sagastream.connect(self.app, url))
+            if not with_code:
+                self.client = self.enter_context(sagastream.connect(name, url))
         sock = bind_gateway(self.client.session.settings)
         self.address = sock.getsockname()
         self.origin = f"http://127.0.0.1:{self.address[1]}"

@@ -49,5 +49,7 @@ queries:
     from: fees
     input:
       courier: { type: string, required: true }
+      least: { type: decimal }
+      most: { type: number }
     fields: [parcel_id]
-    where: { courier: { eq: input.courier } }
+    where: { courier: { eq: input.courier }, fee: { gte: input.least, lte: input.most } }

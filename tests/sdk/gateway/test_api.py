@@ -139,6 +139,9 @@ def test_an_entity_is_changed_and_read_with_exact_decimals(gateway):
 def test_projections_and_sagas_are_read(gateway):
     gateway.client.intent("PICK_UP", {"parcel_id": "p2", "courier": "bo", "fee": "10.5"})
     assert gateway.http.post("/queries/by_courier", json={"courier": "bo"}).json() == [{"parcel_id": "p2"}]
+    for least, found in (("10.5", 1), ("10.5000000000000001", 0)):
+        body = f'{{"courier": "bo", "least": {least}, "most": 11.5}}'
+        assert gateway.post_text("/queries/by_courier", body).json() == [{"parcel_id": "p2"}] * found
     (row,) = (row for row in gateway.http.get("/tables/fees").json() if row["parcel_id"] == "p2")
     assert row["fee"].rstrip("0") == "10.5"
     (step,) = gateway.http.get("/sagas").json()
@@ -223,6 +226,15 @@ def test_stopping_answers_the_calls_that_are_waiting(own_gateway):
     gateway.thread.join(30)
     assert not gateway.thread.is_alive()
     assert gateway.client.run("forever").info().status == "waiting"
+
+
+def test_a_gateway_needs_none_of_the_apps_code(own_gateway):
+    gateway = own_gateway(with_code=False)
+    assert gateway.http.get("/app").json()["workflows"] == []
+    assert start(gateway, "pay", args={"amount": "1.10"}, wait=30).json()["result"] == "1.10"
+    assert cause(start(gateway, "pay")) == (422, "InvalidInput")
+    gateway.http.post("/intents", json={"action": "PICK_UP", "input": {"parcel_id": "p1"}})
+    assert gateway.http.post("/queries/by_courier", json={"courier": "c9"}).json() == [{"parcel_id": "p1"}]
 
 
 def test_a_run_goes_through_kafka(own_gateway, kafka, tmp_path):
