@@ -31,6 +31,8 @@ class Failure(Struct, frozen=True):
         )
 
     def __str__(self) -> str:
+        if self.code:
+            return ": ".join(filter(None, (self.type, self.code, self.message)))
         return f"{self.type}: {self.message}"
 
 

@@ -34,6 +34,5 @@ def read_outcome(ended: RunEnded) -> tuple[str, str | None, dict[str, Any], Fail
             None,
         )
     failure = msgspec.json.decode(ended.value, type=Failure | None) or Failure(ended.status, "the run ended early")
-    error = f"{failure.code}: {failure.message}" if failure.code else str(failure)
-    payload = {"run_id": ended.run_id, "status": ended.status, "error": error, "error_type": failure.type}
+    payload = {"run_id": ended.run_id, "status": ended.status, "error": str(failure), "error_type": failure.type}
     return token.stream, token.on_failed, payload, failure if failure.type in _REFUSED_STARTS else None
