@@ -36,8 +36,8 @@ _PANELS = [
         "runs a second; more is better",
         {
             "checkout": "Kafka",
-            "checkout-synced": "Kafka syncing every write",
-            "checkout-queued": "Kafka with task topics",
+            "checkout-synced": "Kafka with fsync",
+            "checkout-queued": "via the task topic",
             "checkout-embedded": "embedded",
         },
         ["checkout", "checkout-dbos", "checkout-temporal", "checkout-temporal-local"],

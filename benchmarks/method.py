@@ -1,6 +1,7 @@
 """What every side does alike: the checkout's steps, the warm-up and the check. Peers import this too."""
 
 import random
+from collections.abc import Awaitable, Callable
 
 CONNECTIONS = 200  # of an HTTP load
 NOTE = random.Random(0).randbytes(50_000).hex()  # the 100 KB payload
@@ -28,6 +29,21 @@ def perform(step: str, order: int, failure: type[Exception]) -> str:
     if step == "ship" and fails(order):
         raise failure("no carrier")
     return f"{step}-{order}"
+
+
+async def saga_by_hand(do: Callable[[str], Awaitable[str]], failure: type[Exception]) -> str:
+    """Checkout for a peer that has no compensations of its own. `do` runs a step durably."""
+    undos = []
+    try:
+        await do("charge")
+        undos.append("refund")
+        await do("reserve")
+        undos.append("release")
+        return await do("ship")
+    except failure:
+        for undo in reversed(undos):
+            await do(undo)
+        raise
 
 
 def shipment(order: int) -> str | None:

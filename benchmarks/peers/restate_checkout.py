@@ -9,7 +9,7 @@ from typing import Any
 import restate
 from restate.exceptions import TerminalError
 
-from benchmarks.method import CONNECTIONS, NOTE, perform
+from benchmarks.method import CONNECTIONS, NOTE, perform, saga_by_hand
 from benchmarks.timing import Result, Timer, concurrently, in_turn
 
 checkout = restate.Workflow("Checkout")
@@ -25,17 +25,7 @@ async def saga(ctx: restate.WorkflowContext, order: int, note: str = "") -> str:
         done: Awaitable[str] = ctx.run(name, step, args=(name, order, note))
         return done
 
-    undos = []
-    try:
-        await do("charge")
-        undos.append("refund")
-        await do("reserve")
-        undos.append("release")
-        return await do("ship")
-    except TerminalError:
-        for undo in reversed(undos):
-            await do(undo)
-        raise
+    return await saga_by_hand(do, TerminalError)
 
 
 @checkout.main(name="run")

@@ -14,7 +14,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from benchmarks.method import perform
+from benchmarks.method import perform, saga_by_hand
 from benchmarks.timing import Result, Timer, concurrently
 
 QUEUE = "checkout"
@@ -42,17 +42,7 @@ class Checkout:
             done: Awaitable[str] = call(step, args=[name, order], start_to_close_timeout=timeout, retry_policy=retries)
             return done
 
-        undos = []
-        try:
-            await do("charge")
-            undos.append("refund")
-            await do("reserve")
-            undos.append("release")
-            return await do("ship")
-        except ActivityError:
-            for undo in reversed(undos):
-                await do(undo)
-            raise
+        return await saga_by_hand(do, ActivityError)
 
 
 def main(server: str, runs: int) -> None:
