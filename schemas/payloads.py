@@ -1,11 +1,15 @@
 """Users' arguments and results as JSON, converted by pydantic from their annotations."""
 
+import contextlib
 import functools
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from typing import Any
 
+import msgspec
 import pydantic
 from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator, core_schema
 from typing_extensions import TypedDict
@@ -20,6 +24,7 @@ _LOSSLESS: core_schema.CoreConfig = {
     "val_json_bytes": "base64",
     "ser_json_inf_nan": "strings",
 }
+_FRACTION = re.compile(rb"(?:^|[:,\[])\s*-?\d+[.eE]")
 _Kind = inspect.Parameter
 
 
@@ -27,22 +32,50 @@ def _refuse_secret(value: object) -> typing.NoReturn:
     raise ValueError(f"a {type(value).__name__} would be readable in topics; let the action look the secret up")
 
 
-def _lossless(node: Any) -> Any:
-    """A copy of a core schema under which every value reads back as it was written, inside users' models too."""
+def _rewritten(node: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """A copy of a core schema with `change` applied to each schema in it, inside users' models too."""
     if type(node) in (list, tuple):
-        return type(node)(map(_lossless, node))
+        return type(node)(_rewritten(part, change) for part in node)
     if type(node) is not dict:
         return node
-    kind = node.get("type")
-    if not isinstance(kind, str):
-        return {name: _lossless(part) for name, part in node.items()}
-    if getattr(node.get("function"), "__name__", "").startswith("_serialize_secret"):
+    if not isinstance(node.get("type"), str):
+        return {name: _rewritten(part, change) for name, part in node.items()}
+    opaque = ("default", "metadata")
+    return change({name: part if name in opaque else _rewritten(part, change) for name, part in node.items()})
+
+
+def _lossless(schema: dict[str, Any]) -> Any:
+    """So that every value reads back as it was written."""
+    if getattr(schema.get("function"), "__name__", "").startswith("_serialize_secret"):
         return core_schema.plain_serializer_function_ser_schema(_refuse_secret, when_used="unless-none")
-    copy = {name: part if name in ("default", "metadata") else _lossless(part) for name, part in node.items()}
-    copy.pop("serialization_exclude", None)
-    if kind in ("model", "dataclass", "typed-dict"):
-        copy["config"] = {**node.get("config", {}), **_LOSSLESS}
-    return copy
+    schema.pop("serialization_exclude", None)
+    if schema["type"] in ("model", "dataclass", "typed-dict"):
+        schema["config"] = {**schema.get("config", {}), **_LOSSLESS}
+    return schema
+
+
+def _exact(schema: dict[str, Any]) -> Any:
+    """pydantic reads a bare JSON fraction as a float, even for a `Decimal`. This gives it the digits back."""
+    if schema["type"] != "decimal":
+        return schema
+    return core_schema.with_info_before_validator_function(_as_written, schema, ref=schema.pop("ref", None))
+
+
+def _as_written(value: Any, info: core_schema.ValidationInfo) -> Any:
+    if type(value) is not float:
+        return value
+    written = {Decimal(text) for text in (info.context or {}).get(value, ())}
+    if len(written) > 1:
+        raise ValueError("write this decimal as a string, since it differs from another only past the 15th digit")
+    return written.pop() if written else value
+
+
+def _fractions(data: bytes) -> dict[float, set[str]]:
+    """The ways in which each float is written in a document."""
+    written: dict[float, set[str]] = {}
+    with contextlib.suppress(ValueError, RecursionError):  # the validator explains what is wrong
+        msgspec.json.Decoder(float_hook=lambda text: written.setdefault(float(text), set()).add(text)).decode(data)
+    return written
 
 
 def _explain(error: pydantic.ValidationError) -> str:
@@ -54,7 +87,9 @@ class Codec:
     """One annotation's values as JSON and back. Both ways raise `InvalidInput`."""
 
     def __init__(self, annotation: Any) -> None:
-        schema = _lossless(pydantic.TypeAdapter(annotation).core_schema)
+        schema = _rewritten(pydantic.TypeAdapter(annotation).core_schema, _lossless)
+        exact = _rewritten(schema, _exact)
+        self._exact = None if exact == schema else SchemaValidator(exact, _LOSSLESS, _use_prebuilt=False)
         self._validator = SchemaValidator(schema, _LOSSLESS, _use_prebuilt=False)
         self._to_json = SchemaSerializer(schema, _LOSSLESS, _use_prebuilt=False).to_json
 
@@ -72,6 +107,8 @@ class Codec:
 
     def decode(self, data: bytes) -> Any:
         try:
+            if self._exact is not None and _FRACTION.search(data):
+                return self._exact.validate_json(data, by_alias=True, by_name=True, context=_fractions(data))
             return self._validator.validate_json(data, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
             raise InvalidInput(_explain(error)) from None

@@ -113,8 +113,8 @@ def _message(record: Record) -> Message | None:
 
 
 def _letter(session: Session, record: Record) -> DeadLetter:
-    message = _message(record)
-    value = _text(record.value if message is None else msgspec.json.encode(message))
+    avro = None if (record.value or b"").lstrip().startswith(b"{") else _message(record)
+    value = _text(record.value if avro is None else msgspec.json.encode(avro))
     if len(value) > _SHOWN_CHARACTERS:
         value = value[:_SHOWN_CHARACTERS] + "…"
     return DeadLetter(

@@ -115,6 +115,18 @@ def test_a_users_value_reads_back_as_it_was_written(value):
     assert codec(Everything).decode(codec(Everything).encode(value)) == value
 
 
+def test_a_decimal_sent_as_a_bare_number_keeps_every_digit():
+    class Price(BaseModel):
+        amounts: list[Decimal]
+        ratio: float
+
+    price = codec(Price).decode(b'{"amounts": [0.12345678901234567890123, 1.10, 7, "2.50", 1e2], "ratio": 1.10}')
+    assert list(map(str, price.amounts)) == ["0.12345678901234567890123", "1.10", "7", "2.50", "1E+2"]
+    assert price.ratio == 1.1
+    with pytest.raises(InvalidInput, match="as a string"):
+        codec(list[Decimal]).decode(b"[0.10000000000000000001, 0.10000000000000000002]")
+
+
 def test_every_kind_of_parameter_is_passed_on():
     def function(a: int, /, b: Decimal = Decimal(5), *rest: uuid.UUID, c: bytes, **more: timedelta):
         return a, b, rest, c, more
