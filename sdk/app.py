@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from sagastream.processors.catalog import (
     REGISTERED,
@@ -24,6 +24,10 @@ from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.events import LIFECYCLE_TYPES, Event
 from sagastream.schemas.limits import TagValue, tag_texts
+
+if TYPE_CHECKING:
+    from sagastream.async_client import AsyncClient
+    from sagastream.processors.downstream.agents.app import FaustApp
 
 F = TypeVar("F", bound=Callable[..., Any])
 W = TypeVar("W", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -61,6 +65,7 @@ class App:
             topic_part("a queue's name", queue),
         )
         self.lifespans: list[Callable[..., Any]] = []
+        self._faust: FaustApp[AsyncClient] | None = None
         for action in model.actions:
             self._add_action(Action(action, _stand_in(action), intent=True))
 
@@ -198,6 +203,18 @@ class App:
             raise UsageError("a lifespan opens its resources, then has a `yield`, and then closes them")
         self.lifespans.append(function)
         return function
+
+    def faust(self) -> "FaustApp[AsyncClient]":
+        """The app's one Faust app, with `events`, `projection(table)` and a `client`. `serve` runs its agents."""
+        if self._faust is None:
+            from sagastream.processors.downstream.agents.app import FaustApp  # Faust loads slowly
+
+            self._faust = FaustApp(self.catalog)
+        return self._faust
+
+    @property
+    def has_agents(self) -> bool:
+        return self._faust is not None and self._faust.has_work
 
     def check(self) -> None:
         """Raises `UsageError` if an annotation can't be used. They are read late, so that they may refer ahead."""

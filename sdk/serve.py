@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 CODE_ROLES = (*engine.ROLES, "agents")
 ROLES = (*CODE_ROLES, "sink", "gateway")
+_AGENTS_NEED_KAFKA = "Faust agents need Kafka and don't run on the embedded host: give --url kafka://host:9092"
 _KNOCK_MILLIS = 3_000
 _RETRY_SECONDS = 1.0
 _YOUNG_OBJECTS = 100_000  # a turn makes many objects that outlive Python's 700, and nearly none in a cycle
@@ -49,10 +50,12 @@ def choose_roles(app: App | str, settings: Settings, asked: Collection[str], que
         raise UsageError(
             f"the sink role needs a warehouse: set {PREFIX}WAREHOUSE to duckdb:///file or postgresql://..."
         )
-    idle = {"sink": settings.warehouse is None, "agents": not getattr(app, "has_agents", False)}
+    idle = {"sink": settings.warehouse is None, "agents": isinstance(app, str) or not app.has_agents}
     roles = [role for role in ROLES if role in (asked or ROLES) and not idle.get(role)]
     if not roles:
         raise UsageError("the app has no agents: register one on app.faust(), or ask for another role")
+    if roles == ["agents"] and not hosts.is_kafka(settings):
+        raise UsageError(_AGENTS_NEED_KAFKA)
     if queues and "worker" not in roles:
         raise UsageError("--queue chooses the queues of the worker role: add worker to --role")
     if isinstance(app, str):
@@ -68,6 +71,9 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
     """Runs on the main thread until SIGTERM or SIGINT, and drains. Raises whatever stopped a role."""
     signals = _catch_signals()
     health = Health(settings)
+    if "agents" in roles and not hosts.is_kafka(settings):
+        logger.warning(_AGENTS_NEED_KAFKA)
+        roles = [role for role in roles if role != "agents"]
     with contextlib.ExitStack() as resources:
         probes = _listen("probes", settings, lambda settings: Probes(settings.probes, health))
         resources.callback(probes.close)
@@ -85,7 +91,7 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
             return
         resources.callback(pod.close)
         if "agents" in roles:
-            pod.spawn("agents", functools.partial(_run_agents, code))
+            pod.spawn("agents", functools.partial(_run_agents, code, session))
         if "sink" in roles:
             pod.spawn("sink", functools.partial(_run_sink, session))
         if "gateway" in roles:
@@ -192,7 +198,8 @@ def _start_gateway(session: Session, pod: engine.Engine) -> None:
     _announce("gateway", listener)
 
 
-def _run_agents(app: App, stop: threading.Event) -> None:
-    from sagastream.processors.downstream.agents import run_agents
+def _run_agents(app: App, session: Session, stop: threading.Event) -> None:
+    from sagastream.async_client import AsyncClient
+    from sagastream.processors.downstream.agents.worker import run_agents
 
-    run_agents(app.faust(), stop)
+    run_agents(app.faust(), session.settings, session.log, lambda: AsyncClient(session), stop)

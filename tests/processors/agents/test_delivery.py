@@ -1,0 +1,180 @@
+"""What agents see and commit. Each trap is sprung once on stock Faust, to show that it is real."""
+
+import asyncio
+import contextlib
+import threading
+
+from support.agents import name_of, serving, stock_faust, transact
+from support.hosts import eventually
+
+from sagastream import App, Unavailable
+from sagastream.processors.downstream.agents.transport import CommittedReads
+from sagastream.topics.log import read_until
+
+WITH_GAPS = ("a", "!aborted", "b", "c")  # at 0, 2, 4 and 6, each with a marker after it
+
+
+def collect(faust_app, fails=lambda name: False, **options):
+    seen = []
+
+    @faust_app.agent(faust_app.events, name=f"collector{len(faust_app.agents)}", **options)
+    async def agent(events):
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(asyncio.sleep, 0.01)  # lets Faust's `finally` run before the error is known
+            async for value in events:
+                seen.append(name_of(value))
+                if fails(seen[-1]):
+                    raise RuntimeError(f"no {seen[-1]}")
+
+    return seen
+
+
+def committed(site):
+    return site.committed("events", "agents").offset
+
+
+def letters(site):
+    log = site.log()
+    with contextlib.closing(log.read(["dead-letters"])) as reader:
+        records = [record for batch in read_until(reader, log.ends(["dead-letters"])) for record in batch]
+    return [(record.value, dict(record.headers)) for record in records]
+
+
+def test_stock_faust_sees_aborted_records(site):
+    stock = stock_faust(site)
+    seen = collect(stock)
+    transact(site, *WITH_GAPS)
+    with serving(site, stock):
+        eventually(lambda: "c" in seen)
+    assert seen == ["a", "aborted", "b", "c"]
+
+
+def test_stock_faust_that_reads_committed_records_stalls_at_the_gap_after_offset_0(site, monkeypatch):
+    monkeypatch.setattr("faust.transport.drivers.aiokafka.AIOKafkaConsumerThread", CommittedReads)
+    stock = stock_faust(site)
+    seen = collect(stock)
+    transact(site, *WITH_GAPS)
+    with serving(site, stock):
+        eventually(lambda: "c" in seen)
+        commits = len(stock.monitor.commit_latency)
+        eventually(lambda: len(stock.monitor.commit_latency) > commits + 3)
+    assert (seen, committed(site)) == (["a", "b", "c"], 1)
+
+
+def test_aborted_records_are_never_seen_and_commits_pass_every_gap(site, faust_app):
+    seen = collect(faust_app)
+    transact(site, *WITH_GAPS)
+    with serving(site, faust_app):
+        eventually(lambda: committed(site) == 7)
+        transact(site, "!aborted too", "d")
+        eventually(lambda: committed(site) == 12)
+    assert seen == ["a", "b", "c", "d"]
+
+
+def test_stock_faust_commits_past_an_event_whose_agent_raised(site):
+    stock = stock_faust(site)
+    seen = collect(stock, lambda name: name == "b")
+    transact(site, "a b c")
+    with serving(site, stock):
+        eventually(lambda: committed(site) > 1)
+    assert seen.count("b") == 1
+
+
+def test_no_commit_passes_an_event_whose_agent_raised_and_a_restart_begins_with_it(site, faust_app):
+    def outage(name):
+        if name == "b":
+            raise Unavailable("never counts as a try")
+
+    failing, healthy = collect(faust_app, outage), collect(faust_app)
+    transact(site, "a b c")
+    with serving(site, faust_app):
+        eventually(lambda: failing.count("b") > 10 and committed(site) > 0)
+    assert (committed(site), set(failing), healthy, letters(site)) == (1, {"a", "b"}, ["a", "b", "c"], [])
+
+    mended = App(site.app).faust()
+    seen = collect(mended)
+    with serving(site, mended):
+        eventually(lambda: committed(site) == 3)
+    assert seen == ["b", "c"]
+
+
+def test_a_poison_event_is_tried_five_times_in_order_and_then_dead_lettered(site, faust_app):
+    seen = collect(faust_app, lambda name: name == "poison" or (name == "flaky" and seen.count(name) < 3))
+    transact(site, "poison flaky ? last")
+    with serving(site, faust_app):
+        eventually(lambda: committed(site) == 4)
+    assert seen == ["poison"] * 5 + ["flaky"] * 3 + ["last"]
+    found = {headers["offset"]: (value, headers) for value, headers in letters(site)}
+    assert found.keys() == {b"0", b"2"}
+    assert name_of(found[b"0"][0]) == "poison"
+    assert found[b"0"][1]["cause"] == b"agent collector0: no poison"
+    assert found[b"0"][1]["source"] == site.name("events").encode()
+    assert found[b"2"][0] == b"garbage"
+    assert b"not a valid event" in found[b"2"][1]["cause"]
+
+
+def test_batches_filters_and_regrouped_streams_lose_nothing_when_they_raise(site, faust_app):
+    done = {"take": [], "group_by": []}
+    failed = set()
+
+    def fail_once(*what):
+        if what not in failed:
+            failed.add(what)
+            raise RuntimeError(what)
+        return True
+
+    @faust_app.agent(faust_app.events, name="batches")
+    async def batches(events):
+        async for batch in events.take(2, within=0.2):
+            fail_once("take", batch[0].id)
+            done["take"] += [event.id for event in batch]
+
+    @faust_app.agent(faust_app.events, name="regrouped")
+    async def regrouped(events):
+        async for event in events.filter(lambda it: fail_once("filter", it.id)).group_by(lambda it: "x", name="x"):
+            fail_once("group_by", event.id)
+            done["group_by"].append(event.id)
+
+    transact(site, "a b c")
+    with serving(site, faust_app):
+        eventually(lambda: committed(site) == 3 and set(done["group_by"]) == set("abc"))
+    assert done["take"] == ["a", "b", "c"]
+    assert letters(site) == []
+    assert site.name("agents-regrouped-" + site.name("events-x-repartition")) in site.topics()
+
+
+def test_an_event_that_is_still_at_work_holds_the_commit_back_even_at_shutdown(site, faust_app):
+    last = threading.Event()
+
+    @faust_app.agent(faust_app.events, name="slow", concurrency=2)
+    async def agent(events):
+        async for event in events:
+            if event.id == "slow":
+                await asyncio.Event().wait()
+            if event.id == "last":
+                last.set()
+
+    transact(site, "a slow b last")
+    with serving(site, faust_app):
+        eventually(lambda: last.is_set() and committed(site) > 0)
+    assert committed(site) == 1
+
+
+def test_a_second_pod_takes_its_share_while_an_event_is_failing(site, faust_app):
+    mended = threading.Event()
+
+    def outage(name):
+        if name == "b" and not mended.is_set():
+            raise Unavailable("not yet")
+
+    second = App(site.app).faust()
+    seen = collect(faust_app, outage), collect(second, outage)
+    transact(site, "a b c")
+    with serving(site, faust_app):
+        eventually(lambda: "b" in seen[0])
+        with serving(site, second):
+            eventually(lambda: second.consumer_generation_id and not second.rebalancing)
+            assert committed(site) == 1
+            mended.set()
+            eventually(lambda: committed(site) == 3)
+    assert "c" in seen[0] + seen[1]

@@ -1,0 +1,76 @@
+"""Runs Faust apps on a thread: ours, and stock Faust to show what it does in the same spot."""
+
+import asyncio
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import faust
+import msgspec
+from support.logs import PATIENCE
+
+from sagastream import Event, hosts
+from sagastream.async_client import AsyncClient
+from sagastream.processors.downstream.agents.worker import run_agents, run_until
+from sagastream.schemas.settings import Settings
+from sagastream.session import Session
+
+
+def stock_faust(site):
+    app = faust.App(
+        site.name("agents"),
+        broker=f"kafka://{site.address}",
+        datadir=site.folder / "faust",
+        web_enabled=False,
+        broker_commit_interval=0.2,
+    )
+    app.events = app.topic(site.name("events"), value_serializer="raw")
+    return app
+
+
+@contextlib.contextmanager
+def running(run):
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(run, stop)
+        try:
+            yield
+        finally:
+            stop.set()
+            done.result()
+
+
+@contextlib.contextmanager
+def serving(site, faust_app):
+    if type(faust_app) is faust.App:
+        with running(lambda stop: asyncio.run(run_until(faust_app, stop, 1))):
+            yield
+        return
+    settings = Settings.load(url=f"kafka://{site.address}", state=str(site.folder), partitions=2, drain_timeout=1)
+    log = hosts.open_log(site.app, settings, processes=False)
+    with (
+        contextlib.closing(Session(site.app, settings, log, cache=None, owns_log=True)) as session,
+        running(lambda stop: run_agents(faust_app, settings, log, lambda: AsyncClient(session), stop)),
+    ):
+        yield
+
+
+def event(name):
+    return msgspec.json.encode(Event(name, "run.started", "k", 1, 0, None, {}))
+
+
+def name_of(value):
+    return value.id if isinstance(value, Event) else msgspec.json.decode(value)["id"]
+
+
+def transact(site, *transactions):
+    """Writes events to partition 0. Each transaction is a text of names, and is aborted if it starts with "!"."""
+    producer = site.producer(**{"transactional.id": site.name("writer"), "retry.backoff.ms": 5})
+    producer.list_topics(site.name("events"))
+    producer.init_transactions(PATIENCE)
+    for names in transactions:
+        producer.begin_transaction()
+        for name in names.removeprefix("!").split():
+            producer.produce(site.name("events"), b"garbage" if name == "?" else event(name), b"k", 0)
+        assert producer.flush(PATIENCE) == 0
+        (producer.abort_transaction if names.startswith("!") else producer.commit_transaction)(PATIENCE)
