@@ -102,6 +102,8 @@ def decode(data: bytes | None) -> Message:
         raise InvalidInput("the record has no value")
     if data[0] == _MAGIC[0]:
         return _from_avro(data)
+    if data[0] == 0:
+        raise InvalidInput("the record looks like Confluent-framed Avro: set SAGASTREAM_SCHEMA_REGISTRY to read it")
     try:
         message: Message = _from_json(data.removeprefix(_BOM))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sagastream.processors.catalog import Catalog
 from sagastream.schemas.settings import Settings
 from sagastream.topics.log import Layout, Log
+from sagastream.topics.registry.log import RegistryLog
 
 
 def is_kafka(settings: Settings) -> bool:
@@ -18,7 +19,11 @@ def layout_of(app: Catalog | str, settings: Settings) -> Layout:
 def open_log(app: Catalog | str, settings: Settings, *, processes: bool) -> Log:
     """`processes` says that this process will run a pod on it."""
     layout = layout_of(app, settings)
-    if is_kafka(settings):
+    return RegistryLog(_open_host(layout, processes), layout)
+
+
+def _open_host(layout: Layout, processes: bool) -> Log:
+    if is_kafka(layout.settings):
         from sagastream.topics.kafka.log import KafkaLog
 
         return KafkaLog(layout)
