@@ -1,9 +1,11 @@
 """Checks of what a run may start, and when."""
 
+from math import inf
+
 import msgspec
 from simulation.interpreter import app
 
-from sagastream.processors.runs.records import CHILD, COMPENSATION
+from sagastream.processors.runs.records import ACTION, CHILD, COMPENSATION
 
 
 def check_task(attempt, task):
@@ -12,8 +14,21 @@ def check_task(attempt, task):
         attempt.broke("tries", f"got try {task.attempt}")
     if (step := attempt.step) is not None and step.of and len(run.steps[step.of].retries) > attempt.node.retry[0]:
         attempt.broke("tries", "is one retry too many")
-    if run.frozen is not None and task.attempt > run.frozen.get(task.step, 0):
-        attempt.broke("forward work", "got a new try after its run began to close")
+    if run.frozen is not None and (task.attempt > run.frozen.get(task.step, 0) or not step.lost):
+        attempt.broke("forward work", "was sent again after its run began to close, though no pod had lost it")
+
+
+def check_failure(attempt, error):
+    step = attempt.step
+    if step is not None and step.kind == ACTION and not step.stopping and error["type"] == "Trouble":
+        latest = max(attempt.silent | attempt.heard_from)
+        if latest not in attempt.heard_from:
+            attempt.broke("tries", f"failed while its delivery {latest} was running")
+
+
+def check_close_arrived(attempt, child, oldest_unread):
+    if attempt.closed and child.head.closing is None and oldest_unread(child.id) == inf:
+        attempt.broke("child close", "is a child that goes on, though its close has had time to reach it")
 
 
 def check_nothing_new(run):

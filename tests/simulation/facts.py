@@ -46,6 +46,7 @@ class Attempt:
         self.undone = set()  # "blind" and "real"
         self.reported = set()  # statuses
         self.silent = set()  # deliveries that were sent and haven't said what came of them
+        self.heard_from = set()  # deliveries that have reported, if only a timeout
         self.lost_outcome = False
 
         # What its run has announced.

@@ -23,6 +23,7 @@ class Journal:
         self.entity_events = defaultdict(list)  # by wallet
         self.refs = Counter()  # how often each intent was applied
         self.resumed = False
+        self.open_until_now = set()  # the runs of the last commit that weren't closing before it
         self.causes_to_block = ["Trouble"]  # a worker that says it can't run a task
         self.cues = defaultdict(list)  # by how many commits are to land first: what is to happen right after
         self.on_unresolved = None  # called with each run that has changed and has unresolved steps
@@ -41,6 +42,10 @@ class Journal:
         for cue in self.cues.pop(self._commits, ()):
             self._agenda.after(self._agenda.up_to(30) - 1, *cue)
         changed = self._read_records(changes, oldest_unread)
+        self.open_until_now = {run.id for run in changed if run.frozen is None}
+        for run in changed:
+            if (link := run.head.parent) is not None:
+                conduct.check_close_arrived(self.runs[link.run_id].attempt(link.step), run, oldest_unread)
         tasks = [*direct_tasks, *(wire.decode(out[3]) for out in outputs if out[0].startswith(names.TASKS))]
         for task in tasks:
             if task.step_key is None:
@@ -170,5 +175,6 @@ class Journal:
             attempt.broke("events", "has a second outcome")
         elif verb == "failed":
             attempt.failed = True
+            conduct.check_failure(attempt, event.payload["error"])
         else:
             attempt.succeeded, attempt.succeeded_after_end = True, attempt.run.end is not None

@@ -128,5 +128,7 @@ def _check_manner_of_ending(run):
         policy = attempt.node.close_policy or ("cancel" if attempt.node.name == "flow_that_cancels" else "abandon")
         if child.head.closing != {"cancel": "cancelled", "fail": "failed"}.get(policy):
             attempt.broke("child close", f"is a child under {policy} that ended {child.head.closing}")
-        if not child.head.rolled_back and not (policy == "cancel" and run.plainly_cancelled):
-            attempt.broke("child close", "is a closed child that didn't roll back")
+        plain = policy == "cancel" and run.plainly_cancelled
+        maybe_closed_earlier = attempt.node.block or not attempt.current
+        if child.head.rolled_back == plain and not (plain and maybe_closed_earlier):
+            attempt.broke("child close", f"is a closed child with rolled_back={child.head.rolled_back}")

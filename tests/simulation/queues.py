@@ -82,6 +82,8 @@ class Workers:
         self.agenda.count(f"a claim was answered with {grant.verdict}")
         self.agenda.say(claim.run_id, "claim", f"({claim.step}.{claim.delivery})", claim.redelivery, grant)
         if attempt := self._journal.runs[claim.run_id].attempts.get(claim.step):
+            if grant.verdict == "run" and claim.run_id not in self._journal.open_until_now:
+                attempt.broke("forward work", "was granted to a worker after its run began to close")
             if grant.verdict == "run" and claim.redelivery:
                 attempt.silent.add(grant.delivery)
             elif grant.verdict == "drop" and not claim.redelivery:

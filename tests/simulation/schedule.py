@@ -179,7 +179,8 @@ class Schedule:
             failures = {attempt: attempt.undo_failures for run in runs.values() for attempt in run.attempts.values()}
             for run in unresolved:
                 link = run.head.parent
-                if link is None or not runs[link.run_id].attempt(link.step).listed:  # else its parent passes it on
+                step = link and runs[link.run_id].steps.get(link.step)
+                if not (step and step.listed and step.child_note is None):  # else its parent passes it on
                     self._outside.resume(run.id)
             self.agenda.run(_DAY)
             self._check(failures)

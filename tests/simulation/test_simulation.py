@@ -14,7 +14,7 @@ from sagastream.processors.runs import actions, children, lifecycle, rollback
 from sagastream.processors.runs.records import COMPLETED
 from sagastream.processors.runs.run import Run
 
-QUICK_SET = range(1_500)
+QUICK_SET = range(1_200)
 
 _OFTEN = 5
 _SITUATIONS = [

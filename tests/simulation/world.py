@@ -65,6 +65,7 @@ class World:
             value = _FAILURES[status]
         if not task.step_key:
             attempt.reported.add(status)
+            attempt.heard_from.add(task.delivery)
             if status not in ("timeout", "unknown"):
                 attempt.silent.discard(task.delivery)
         self._agenda.say(task.run_id, "outcome", status, f"({task.step}.{task.delivery})")
