@@ -2,7 +2,7 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -11,7 +11,8 @@ from sagastream.processors.entities.model import Model
 from sagastream.schemas.entity_messages import decode_receipt
 from sagastream.schemas.errors import NotDeployed, UsageError
 from sagastream.schemas.events import Event
-from sagastream.schemas.payloads import Codec, Signature
+from sagastream.schemas.payloads import Codec
+from sagastream.schemas.signatures import Signature
 from sagastream.schemas.tables import RUNS, SAGAS, Table
 
 Connection = Literal["direct", "kafka"]
@@ -41,17 +42,27 @@ class Action:
     connection: str | None = None
     queue: str | None = None
     intent: bool = False  # an entity's action, which stands where a function would
+    scope: Mapping[str, Any] | None = None  # the classes local to where it was registered
 
     @cached_property
     def signature(self) -> Signature:
-        signature = Signature(self.name, self.function)
+        signature = Signature(self.name, self.function, scope=self.scope)
         if self.intent:
             signature.result = _ReceiptCodec(Any)
         return signature
 
     @cached_property
+    def kind(self) -> str:
+        """Of the steps that run it."""
+        return "intent" if self.intent else "action"
+
+    @cached_property
+    def call(self) -> str:
+        return f"ctx.action({self.name}, ...)"
+
+    @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+        return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(type(self.function).__call__)
 
 
 @dataclass(frozen=True)
@@ -64,10 +75,16 @@ class Workflow:
     connection: str | None = None
     queue: str | None = None
     close_policy: str | None = None
+    scope: Mapping[str, Any] | None = None
+    kind = "child"
+
+    @cached_property
+    def call(self) -> str:
+        return f"ctx.child({self.name}, ...)"
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self.function, skip=1)
+        return Signature(self.name, self.function, skip=1, scope=self.scope)
 
 
 @dataclass
@@ -83,6 +100,8 @@ class Catalog:
     workflows: dict[str, dict[Version, Workflow]] = field(default_factory=dict)  # versions in order of registration
     by_function: dict[object, Action | Workflow] = field(default_factory=dict)
     listeners: list[tuple[str, Callable[[Event], object]]] = field(default_factory=list)
+    # In a test: each step's arguments, by incarnation and number, which its replays must repeat. A deploy may not.
+    witness: dict[tuple[str, int], bytes] | None = None
 
     @property
     def queues(self) -> list[str]:

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import sys
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -110,8 +111,10 @@ class App:
             raise UsageError("an action's timeout must be longer than zero")
         options = (tries, millis(backoff), millis(timeout), *_routing(connection, queue))
 
+        scope = _local_classes()
+
         def register(function: F) -> F:
-            self._add_action(Action(_name_of(function, name, "action"), function, *options))
+            self._add_action(Action(_name_of(function, name, "action"), function, *options, scope=scope))
             return function
 
         return register if function is None else register(function)
@@ -161,8 +164,10 @@ class App:
             None if close_policy is None else one_of("close_policy", close_policy, ClosePolicy),
         )
 
+        scope = _local_classes()
+
         def register(function: W) -> W:
-            workflow = Workflow(_name_of(function, name, "workflow"), function, *options)
+            workflow = Workflow(_name_of(function, name, "workflow"), function, *options, scope=scope)
             if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
                 raise UsageError(f"write the workflow as `async def {workflow.name}(ctx: Context, ...)`")
             versions = self.catalog.workflows.setdefault(workflow.name, {})
@@ -242,6 +247,13 @@ def _name_of(function: object, name: str | None, decorator: str) -> str:
     if not callable(function) or not isinstance(name, str):
         raise UsageError(f'write @app.{decorator} or @app.{decorator}(name="...") above a function; got {function!r}')
     return name
+
+
+def _local_classes() -> dict[str, type]:
+    """Those of the function that called a decorator, which annotations may name under `__future__.annotations`."""
+    frame = sys._getframe(2)
+    names = {} if frame.f_locals is frame.f_globals else frame.f_locals
+    return {name: value for name, value in names.items() if isinstance(value, type)}
 
 
 def _stand_in(action: str) -> Callable[..., Any]:

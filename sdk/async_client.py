@@ -14,7 +14,7 @@ from sagastream.schemas.durations import Duration
 from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.events import Event
 from sagastream.schemas.runs import RunInfo, RunSummary
-from sagastream.session import Session, refuse_in_workflow
+from sagastream.session import Session, inside_engine, refuse_in_workflow
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class _Connecting:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> "AsyncClient":
-        self._client = AsyncClient(await asyncio.to_thread(Session.open, self._app, self._url))
+        self._client = AsyncClient(await asyncio.to_thread(Session.open, self._app, self._url, nested=inside_engine()))
         return self._client
 
     async def __aexit__(self, *exception: object) -> None:

@@ -15,7 +15,7 @@ from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.events import Event
 from sagastream.schemas.limits import TagValue
 from sagastream.schemas.runs import RunInfo, RunSummary
-from sagastream.session import CHECK_SECONDS, Session, refuse_in_workflow
+from sagastream.session import CHECK_SECONDS, Session, inside_engine, refuse_in_workflow
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -47,7 +47,8 @@ def connect(app: App | str, url: str | os.PathLike[str] | None = None) -> "Clien
 
     With a folder and an `App`, the engine runs in this process until the client is closed.
     """
-    return Client(Session.open(app, url))
+    refuse_in_workflow()
+    return Client(Session.open(app, url, nested=inside_engine()))
 
 
 class Client:

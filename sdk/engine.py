@@ -15,6 +15,7 @@ from sagastream.processors.workers.executor import Executor
 from sagastream.processors.workers.worker import Worker
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.settings import Settings
+from sagastream.session import ENGINES, place_of
 from sagastream.topics.log import Lease, Log
 
 logger = logging.getLogger("sagastream.engine")
@@ -47,6 +48,8 @@ class Engine:
         catalog = app.catalog
         served = (catalog.queues if queues is None else list(queues)) if "worker" in roles else []
         with contextlib.ExitStack() as resources:
+            ENGINES.append(place := place_of(app, settings))
+            resources.callback(ENGINES.remove, place)
             resources.enter_context(lifespans.opened(app))
             if served:
                 self._services.append(Worker(log, catalog, settings, served))

@@ -39,8 +39,9 @@ from sagastream.schemas.messages import (
     Start,
     Watch,
 )
-from sagastream.schemas.payloads import ANY, POSITIONAL, Codec
+from sagastream.schemas.payloads import ANY, Codec
 from sagastream.schemas.runs import Ending, RunInfo, RunPage, RunSummary
+from sagastream.schemas.signatures import POSITIONAL
 from sagastream.schemas.tables import RUNS, SAGAS, Select, Table
 from sagastream.session import Session
 from sagastream.topics.calls import Answer
@@ -68,6 +69,8 @@ Effect = Send | Await | Callable[[], Any]  # a function is work that blocks, and
 Operation = Generator[Effect, Any, T]
 
 _REWATCH_SECONDS = 30.0  # a run remembers only so many waiting callers
+_BRIEF_SECONDS = 1.0
+_PAST_THE_HISTORY = -(1 << 62)
 _ENDED_AS = {"failed": RunFailed, "cancelled": RunCancelled, "expired": RunExpired}
 _ending = msgspec.json.Decoder(Ending).decode
 
@@ -88,6 +91,7 @@ class Operations:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._settings = session.settings
+        self._given: dict[tuple[str, Version], Workflow] = {}  # functions passed to a client that has no app
 
     def ask(self, requests: Sequence[tuple[str, Request]]) -> Operation[list[Answer]]:
         """Sends requests and waits for every reply, for as long as replies keep coming."""
@@ -121,8 +125,11 @@ class Operations:
         timeout: Duration | None = None,
         delay: Duration | None = None,
         version: Version = None,
+        **unknown: object,
     ) -> Operation[list[RunRef]]:
         """Starts a run for each tuple of positional arguments. If any is wrong, nothing is sent."""
+        for option in unknown:
+            raise UsageError(f"start has no option {option}: pass a workflow's keywords as args={{{option!r}: ...}}")
         name, version, definition = self._resolve(workflow, version)
         shared = Start(name, version=version, tenant=tenant, trace=_current_trace())
         if tags:
@@ -140,7 +147,12 @@ class Operations:
         ]
         answers = yield from self.ask(starts)
         for answer in answers:
-            answer.value()
+            try:
+                answer.value()
+            except Refusal as refusal:
+                if started := sum(not (each.reply and each.reply.refused) for each in answers):
+                    raise type(refusal)(f"{refusal}. {started} other runs of the batch have started") from None
+                raise
         return [RunRef(run_id, answer.ending) for run_id, answer in zip(run_ids, answers, strict=True)]
 
     def _resolve(self, workflow: Callable[..., Any] | str, version: Version) -> tuple[str, Version, Workflow | None]:
@@ -152,6 +164,7 @@ class Operations:
                 if inspect.iscoroutine(workflow):
                     workflow.close()
                 raise UsageError(f"{what} isn't an @app.workflow: write client.start(workflow, *arguments)")
+            self._given[found.name, found.version] = found
             if version is None:
                 return found.name, "" if found.version is None else found.version, found
             workflow = found.name
@@ -181,6 +194,9 @@ class Operations:
         while run.ending is None or run.ending.reply is None:
             if run.ending is None:
                 (run.ending,) = yield Send([(run.id, Watch(run.id))])
+                if deadline - time.monotonic() < _BRIEF_SECONDS:
+                    # A run that has ended answers the watch before this, so a short timeout isn't taken for its state.
+                    yield from self._ask(run.id, ReadRun(run.id, _PAST_THE_HISTORY))
             if not (yield Await(run.ending, max(0, min(_REWATCH_SECONDS, deadline - time.monotonic())))):
                 if time.monotonic() >= deadline:
                     raise ResultTimeout(f"run {run.id} hasn't ended within {timeout}; it goes on")
@@ -197,7 +213,9 @@ class Operations:
 
     def _result_codec(self, workflow: str, version: Version) -> Codec:
         catalog = self.session.catalog
-        definition = catalog.workflows.get(workflow, {}).get(version) if catalog else None
+        definition = (
+            catalog.workflows.get(workflow, {}).get(version) if catalog else self._given.get((workflow, version))
+        )
         return definition.signature.result if definition else ANY
 
     def info(self, run: RunRef) -> Operation[RunInfo]:

@@ -11,6 +11,7 @@ from sagastream import hosts
 from sagastream.app import App, topic_part
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.runs.guard import in_workflow
+from sagastream.processors.workers.attempt import running
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.messages import Request
 from sagastream.schemas.settings import Settings
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from sagastream.engine import Engine
     from sagastream.processors.downstream.warehouses.queries import Queries
 
+ENGINES: list[tuple[str, str]] = []  # the place of each engine in this process
 CHECK_SECONDS = 0.5  # between a waiting call's looks at whether an answer can still come
 
 
@@ -31,6 +33,14 @@ def refuse_in_workflow() -> None:
             "workflow code can't use a client, since a replay would repeat the call. To run a workflow, write "
             "`await ctx.child(workflow, ...)`; for anything else, use the client inside an action"
         )
+
+
+def place_of(app: App | str, settings: Settings) -> tuple[str, str]:
+    return app if isinstance(app, str) else app.name, os.path.realpath(settings.url)
+
+
+def inside_engine() -> bool:
+    return running.get() is not None or threading.current_thread().name.startswith("sagastream-")
 
 
 class Session:
@@ -62,12 +72,13 @@ class Session:
         self._queries: dict[tuple[str, ...], Queries] = {}
 
     @classmethod
-    def open(cls, app: App | str, url: str | os.PathLike[str] | None) -> "Session":
-        refuse_in_workflow()
+    def open(cls, app: App | str, url: str | os.PathLike[str] | None, *, nested: bool) -> "Session":
+        """A `nested` client is opened by an action, listener or lifespan, and leaves the engine to its pod."""
         if not isinstance(app, App):
             topic_part("an app's name", app)
         settings = Settings.load(url=None if url is None else os.fspath(url))
         embedded = isinstance(app, App) and not hosts.is_kafka(settings)
+        embedded = embedded and not (nested and place_of(app, settings) in ENGINES)
         log = hosts.open_log(app.catalog if isinstance(app, App) else app, settings, processes=embedded)
         session = cls(app, settings, log, cache=hosts.cache_folder(settings), owns_log=True)
         if embedded and isinstance(app, App):

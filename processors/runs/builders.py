@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
 
 from sagastream.processors.catalog import REGISTERED, Action, ClosePolicy, FailurePolicy, Workflow, one_of
 from sagastream.processors.runs import actions, children, parallel
-from sagastream.processors.runs.execution import SUSPEND, Blocked, Execution
-from sagastream.processors.runs.records import ACTION, CHILD, COMPLETED, FAILED, INTENT, UNLIMITED, Step, Undo
+from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
+from sagastream.processors.runs.records import COMPLETED, FAILED, UNLIMITED, Step, Undo
 from sagastream.processors.runs.retries import Gate, exception_for
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.waits import Handle
@@ -41,16 +42,18 @@ def definition_of(execution: Execution, function: object, kind: type[D]) -> D:
     if found is not None:
         decorator, call = _HOW_TO_CALL[type(found)]
         raise UsageError(f"{name} is an {decorator}: write {call}({name}, ...)")
+    if getattr(function, "__wrapped__", None) in REGISTERED:
+        raise UsageError(f"{name} was wrapped after it was registered: put {decorator} above its other decorators")
     if function in REGISTERED:
         message = f"after step {execution.position - 1} the workflow uses {name}, which this app doesn't have"
         execution.stop(Blocked(Failure("NotDeployed", message, step=name)))
     raise UsageError(f"{name} isn't registered: decorate it with {decorator}, and write {call}(function, *arguments)")
 
 
-class Builder(Generic[R_co]):
+class Builder(Awaited, Generic[R_co]):
     """Each method sets an option and returns the builder. Nothing happens until it is awaited."""
 
-    _kind: str
+    _defined_as: ClassVar[Any]
     _definition: Action | Workflow
     _undo: tuple[object, tuple[Any, ...], dict[str, Any]] | None = None
     _on_compensation_failure: str | None = None
@@ -61,15 +64,13 @@ class Builder(Generic[R_co]):
     _fallback: Any = None
     gate: Gate | None = None
 
-    def __init__(self, execution: Execution, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._execution = execution
+        self._definition = definition = definition_of(execution, function, self._defined_as)
         self._args = args
         self._kwargs = kwargs
         self._group = execution.group
-        execution.unawaited[self] = None
-
-    def __str__(self) -> str:
-        return f"ctx.{CHILD if self._kind == CHILD else ACTION}({self._definition.name}, ...)"
+        execution.unawaited[id(self)] = definition.call
 
     def compensate_with(self, function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Self:
         """The action that undoes this step in a rollback. `RESULT` as an argument stands for this step's result."""
@@ -122,10 +123,12 @@ class Builder(Generic[R_co]):
         """Raises for a mistake in the calling code, before anything is recorded."""
         execution = self._execution
         execution.check_alive()
-        if self not in execution.unawaited:
-            raise UsageError(f"{self} was awaited twice: keep its result, or make the call again for a second step")
+        if id(self) not in execution.unawaited:
+            raise UsageError(f"{self._definition.call} was awaited twice: keep its result, or make the call again")
         if self._on_failure and self._undo is None:
-            raise UsageError(f"{self} has compensate_on_failure() but no undo: add .compensate_with(...)")
+            raise UsageError(
+                f"{self._definition.call} has compensate_on_failure() but no undo: add .compensate_with(...)"
+            )
         if self._undo is not None and not execution.replaying:
             definition_of(execution, self._undo[0], Action)
 
@@ -133,8 +136,10 @@ class Builder(Generic[R_co]):
         """Takes the recorded step, or records and launches a new one."""
         self.prepare()
         execution = self._execution
-        del execution.unawaited[self]
-        step = execution.recorded(self._kind, self._definition.name) or self._record(block)
+        del execution.unawaited[id(self)]
+        step = execution.recorded(self._definition.kind, self._definition.name) or self._record(block)
+        if (witness := execution.run.catalog.witness) is not None:
+            self._compare_arguments(step, witness)
         if step.retries_left and not step.final:
             execution.gated[step.number] = self
         return step
@@ -151,7 +156,7 @@ class Builder(Generic[R_co]):
             self._check(run)
         except Refusal as error:
             refusal, args, undo = Failure.of(error), None, None
-        step = execution.record(self._kind, definition.name, args)
+        step = execution.record(definition.kind, definition.name, args)
         step.block, step.tolerated = block, self._tolerated
         if refusal is not None:  # recorded, so that a replay takes the same branch
             run.end(step, FAILED, refusal)
@@ -163,6 +168,20 @@ class Builder(Generic[R_co]):
             step.retries_left = self.gate.max_retries
         self.launch(run, step, 0)
         return step
+
+    def _compare_arguments(self, step: Step, witness: dict[tuple[str, int], bytes]) -> None:
+        signature = self._definition.signature
+        try:
+            args = signature.encode(signature.bind(self._args, self._kwargs))
+        except Refusal:
+            return
+        before = witness.setdefault((self._execution.run.head.incarnation, step.number), args)
+        if args != before and signature.decode(args) != signature.decode(before):
+            message = (
+                f"step {step.number} ({step.kind} {step.name}) was replayed with other arguments: "
+                f"{before.decode():.200}, and then {args.decode():.200}. Use ctx.now(), ctx.uuid() or ctx.side_effect"
+            )
+            self._execution.stop(Blocked(Failure("NonDeterminism", message, step=step.name)))
 
     def _plan_undo(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any], level: int) -> Undo:
         action = definition_of(self._execution, function, Action)
@@ -204,10 +223,7 @@ class Builder(Generic[R_co]):
 
 
 class ActionStep(Builder[R_co]):
-    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._definition = definition_of(execution, function, Action)
-        self._kind = INTENT if self._definition.intent else ACTION
-        super().__init__(execution, args, kwargs)
+    _defined_as = Action
 
     def compensate_on_failure(self) -> Self:
         """Also undoes this step if it fails or its outcome is unknown. `RESULT` is then None."""
@@ -228,15 +244,11 @@ class ActionStep(Builder[R_co]):
 
 
 class ChildStep(Builder[R_co]):
-    _kind = CHILD
+    _defined_as = Workflow
     _definition: Workflow
     _id: str | None = None
     _close_policy: str | None = None
-
-    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._definition = definition_of(execution, function, Workflow)
-        self._tags: dict[str, str] = {}
-        super().__init__(execution, args, kwargs)
+    _tags: Mapping[str, str] = MappingProxyType({})
 
     def with_id(self, id: str) -> Self:
         """Names the child run. Its retries on signals are `<id>.2`, `<id>.3` and so on."""
@@ -244,7 +256,7 @@ class ChildStep(Builder[R_co]):
         return self
 
     def with_tags(self, tags: Mapping[str, TagValue]) -> Self:
-        self._tags.update(tag_texts(tags))
+        self._tags = {**self._tags, **tag_texts(tags)}
         return self
 
     def close_policy(self, policy: ClosePolicy) -> Self:

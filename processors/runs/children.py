@@ -1,6 +1,7 @@
 """The link between a parent's step and its child run: starting, closing and reporting back."""
 
 import hashlib
+from collections.abc import Mapping
 
 import msgspec
 
@@ -21,7 +22,7 @@ def incarnation(parent_incarnation: str, step: int) -> str:
     return hashlib.blake2b(f"{parent_incarnation}-{step}".encode(), digest_size=12).hexdigest()
 
 
-def begin(run: Run, step: Step, workflow: Workflow, tags: dict[str, str], deadline: int) -> None:
+def begin(run: Run, step: Step, workflow: Workflow, tags: Mapping[str, str], deadline: int) -> None:
     """Everything that the child takes from its definition and its parent is read here, once."""
     head, catalog = run.head, run.catalog
     timeout = catalog.timeout if workflow.timeout is None else workflow.timeout

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator,
 from datetime import datetime
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar, overload
 
+from typing_extensions import TypeForm
+
 from sagastream.processors.catalog import FailurePolicy, Version, one_of
 from sagastream.processors.runs.builders import ActionStep, Builder, ChildStep
 from sagastream.processors.runs.execution import SUSPEND, Continued, Execution, Group
@@ -67,12 +69,14 @@ class Context:
         return ChildStep(self._execution, workflow, args, kwargs)
 
     @overload
-    def signal(self, name: str, Type: type[R], timeout: Duration | None = None) -> Wait[R]: ...
+    def signal(self, name: str, Type: "TypeForm[R]", timeout: Duration | None = None) -> Wait[R]: ...
     @overload
-    def signal(self, name: str, Type: Any = Any, timeout: Duration | None = None) -> Wait[Any]: ...
+    def signal(self, name: str, *, timeout: Duration | None = None) -> Wait[Any]: ...
     def signal(self, name: str, Type: Any = Any, timeout: Duration | None = None) -> Wait[Any]:
         """The next signal of this name. Raises `SignalTimeout`."""
         check_name(self._execution.run.tx.settings, "a signal's name", name)
+        if isinstance(Type, Duration):
+            raise UsageError(f"the second argument of ctx.signal is a type: write timeout={Type!r}")
         return SignalWait(self._execution, name, codec(Type), timeout)
 
     def sleep(self, until: Duration | datetime, /) -> Wait[None]:

@@ -1,6 +1,7 @@
 """A run's live coroutine. Its calls of `ctx` take their recorded steps while there are any, and then record more."""
 
 import contextlib
+import contextvars
 import logging
 from collections.abc import Coroutine
 from typing import Any, NamedTuple, NoReturn
@@ -40,6 +41,16 @@ class Continued(NamedTuple):
 Verdict = Returned | Raised | Blocked | Continued
 
 
+class Awaited:
+    """What a `ctx` call returns for the workflow to await. Dropping it without that is a mistake."""
+
+    _execution: "Execution"
+
+    def __del__(self) -> None:
+        if self._execution.unawaited and (call := self._execution.unawaited.pop(id(self), None)):
+            self._execution.forgotten = call
+
+
 class Group(NamedTuple):
     """The settings of the innermost `ctx.saga`."""
 
@@ -52,12 +63,14 @@ class Execution:
         "busy",
         "coroutine",
         "dead",
+        "forgotten",
         "gated",
         "group",
         "position",
         "run",
         "stamp",
         "unawaited",
+        "variables",
         "verdict",
         "weight",
         "workflow",
@@ -71,7 +84,9 @@ class Execution:
         self.stamp = run.head.stamp
         self.weight = _COROUTINE_BYTES  # roughly the memory that it holds
         self.group = Group(run.catalog.on_compensation_failure, 0)
-        self.unawaited: dict[object, None] = {}
+        self.variables = contextvars.Context()  # its own, so that a decimal context, say, reaches no other run
+        self.unawaited: dict[int, str] = {}  # how each `Awaited` was written, by its id
+        self.forgotten: str | None = None
         self.gated: dict[int, retries.Retriable] = {}
         self.busy = False  # inside a side effect
         self.dead = False  # its calls of `ctx` raise GeneratorExit, so nothing more is recorded
@@ -94,7 +109,7 @@ class Execution:
         self.run = run
         self.stamp = run.head.stamp = run.head.stamp + 1
         try:
-            guarded(self, self._advance)
+            self.variables.run(guarded, self, self._advance)
         except Spinning:
             message = f"ran for over {self.patience / 1000:g} s without a ctx call (SAGASTREAM_SPIN_TIMEOUT)"
             self.verdict = Blocked(Failure("Spinning", f"after step {self.position - 1} the workflow {message}"))
@@ -136,8 +151,8 @@ class Execution:
         return self._mismatch(f"raises {failure}", failure.traceback) if self.replaying else Raised(failure)
 
     def check_all_awaited(self) -> None:
-        for builder in self.unawaited:
-            raise UsageError(f"{builder} was never awaited, so it didn't happen: write `await {builder}`")
+        if call := self.forgotten or next(iter(self.unawaited.values()), None):
+            raise _never_awaited(call)
 
     def check_alive(self) -> None:
         if self.dead:
@@ -150,6 +165,8 @@ class Execution:
         if self.dead or self.busy:
             self.check_alive()
         if self.position >= self.run.head.reached:
+            if self.forgotten is not None:
+                self.stop(Raised(Failure.of(_never_awaited(self.forgotten))))
             return None
         step = self._next_recorded()
         if step.name != name or step.kind != kind:
@@ -202,6 +219,10 @@ class Execution:
         self.dead = True
         if self.coroutine.cr_frame is not None:  # type: ignore[attr-defined]
             with contextlib.suppress(Exception, GeneratorExit, Spinning):
-                guarded(self, self.coroutine.close)
+                self.variables.run(guarded, self, self.coroutine.close)
         self.gated.clear()
         self.unawaited.clear()
+
+
+def _never_awaited(call: str) -> UsageError:
+    return UsageError(f"{call} was never awaited, so it didn't happen: write `await {call}`")

@@ -25,7 +25,7 @@ from sagastream.processors.runs.records import (
 from sagastream.processors.runs.run import Run
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal, RunNotFound
-from sagastream.schemas.limits import check_payload
+from sagastream.schemas.limits import check_name, check_payload
 from sagastream.schemas.messages import (
     Cancel,
     ChildReport,
@@ -89,6 +89,7 @@ class Runs:
     def _open(self, run_id: str) -> Run:
         run = self.find(run_id)
         if run is None:
+            check_name(self._tx.settings, "a run's id", run_id)
             raise RunNotFound(f"there is no run {run_id!r:.200}")
         return run
 

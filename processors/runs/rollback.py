@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from sagastream.processors.runs import actions, children
 from sagastream.processors.runs.records import (
     ACTION,
+    BLOCKED,
     CANCELLED,
     CHILD,
     COMPENSATION,
@@ -175,9 +176,16 @@ def resume(run: Run) -> None:
 
 
 def resolve(run: Run, name: str, note: str) -> None:
-    """Clears the latest unresolved step that has this name or number."""
-    listed = _listed(run)
-    step = next((step for step in listed if name in (step.name, str(step.number))), None)
+    """Clears the latest unresolved step that has this name or number, or one whose undo is blocked."""
+    for stuck in run.open_steps() if run.head.blocked_steps else ():
+        if stuck.kind == COMPENSATION and stuck.state == BLOCKED:  # no deploy may ever make it fit
+            undone = run.step(stuck.of)
+            if name in (stuck.name, undone.name, str(stuck.number), str(undone.number)):
+                undone.note = note
+                run.change(undone)
+                run.end(stuck, CANCELLED, Failure("Resolved", "a person dealt with the step instead"))
+                return
+    step = next((step for step in _listed(run) if name in (step.name, str(step.number))), None)
     if step is None:
         others = ", ".join(run.head.unresolved or ()) or "none"
         raise InvalidInput(f"run {run.id} has no unresolved step {name!r:.100}; it has {others:.1000}")

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from sagastream.processors.runs import signals
-from sagastream.processors.runs.execution import SUSPEND, Execution
+from sagastream.processors.runs.execution import SUSPEND, Awaited, Execution
 from sagastream.processors.runs.records import COMPLETED, EXPIRED, FIRST, JOIN, SIGNAL, SLEEP, WAITING, Step
 from sagastream.processors.runs.run import Run
 from sagastream.schemas.durations import Duration, epoch_millis, millis
@@ -15,7 +15,7 @@ from sagastream.schemas.payloads import Codec
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Wait(Generic[R_co]):
+class Wait(Awaited, Generic[R_co]):
     kind: str
     name = ""
 
@@ -49,10 +49,7 @@ class SignalWait(Wait[R_co]):
         self.name = name
         self._codec = codec
         self._timeout = None if timeout is None else millis(timeout)
-        execution.unawaited[self] = None
-
-    def __str__(self) -> str:
-        return f"ctx.signal({self.name!r})"
+        execution.unawaited[id(self)] = f"ctx.signal({name!r})"
 
     def deadline(self, now: int) -> int | None:
         return None if self._timeout is None else now + self._timeout
@@ -87,13 +84,12 @@ class Sleep(Wait[None]):
         super().__init__(execution)
         self._moment = max(epoch_millis(until), 1) if isinstance(until, datetime) else 0
         self._length = 0 if isinstance(until, datetime) else millis(until)
-        execution.unawaited[self] = None
-
-    def __str__(self) -> str:
-        return "ctx.sleep(...)"
+        execution.unawaited[id(self)] = "ctx.sleep(...)"
 
     def deadline(self, now: int) -> int | None:
-        return self._moment or now + self._length
+        """Fixed when it is first awaited, so that one that loses in `ctx.first` runs on."""
+        self._moment = self._moment or now + self._length
+        return self._moment
 
     def value(self, step: Step) -> None:
         return None
@@ -131,21 +127,17 @@ class First:
 
 def first_of(execution: Execution, kind: str, name: str, waits: Sequence[Wait[Any]]) -> Generator[Any, None, Any]:
     for wait in waits:
-        execution.unawaited.pop(wait, None)
-    step = execution.recorded(kind, name) or _record(execution, kind, name, waits)
+        execution.unawaited.pop(id(wait), None)
+    recorded = execution.recorded(kind, name)
+    step = recorded or execution.record(kind, name)
+    deadlines = [(due, index) for index, wait in enumerate(waits) if (due := wait.deadline(step.started)) is not None]
+    if recorded is None:
+        step.state = WAITING
+        step.wake, step.choice = min(deadlines, default=(0, 0))
     while not step.ended and not _decide(execution.run, step, waits):
         yield SUSPEND
         step = execution.run.step(step.number)
     return step.choice, waits[step.choice].value(step)
-
-
-def _record(execution: Execution, kind: str, name: str, waits: Sequence[Wait[Any]]) -> Step:
-    step = execution.record(kind, name)
-    step.state = WAITING
-    deadlines = [(due, index) for index, wait in enumerate(waits) if (due := wait.deadline(step.started)) is not None]
-    if deadlines:
-        step.wake, step.choice = min(deadlines)
-    return step
 
 
 def _decide(run: Run, step: Step, waits: Sequence[Wait[Any]]) -> bool:

@@ -23,7 +23,9 @@ _STALE = Failure("Stale", "the task waited too long to start")
 class Executor:
     """A `Runner`. The thread that drives it enforces timeouts, so they hold even if an action blocks the loop."""
 
-    def __init__(self, catalog: Catalog, settings: Settings, clock: Callable[[], int], wake: Callable[[], None]) -> None:
+    def __init__(
+        self, catalog: Catalog, settings: Settings, clock: Callable[[], int], wake: Callable[[], None]
+    ) -> None:
         self._actions = catalog.actions
         self._settings = settings
         self._clock = clock

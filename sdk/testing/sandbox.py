@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Callable
 from datetime import datetime
@@ -11,7 +12,7 @@ from sagastream import lifespans
 from sagastream.app import App
 from sagastream.client import Client, RunHandle
 from sagastream.operations import Await, RunRef
-from sagastream.processors.catalog import REGISTERED, suggestion
+from sagastream.processors.catalog import REGISTERED, Catalog, suggestion
 from sagastream.processors.downstream.listeners import Audience
 from sagastream.processors.pod import Pod
 from sagastream.processors.workers.attempt import running
@@ -48,6 +49,8 @@ class Sandbox(Client):
         self._read: Offsets = {}  # how far tasks and events have been taken
         self._turning = threading.RLock()
         self._pod_resources = contextlib.ExitStack()
+        self._pod_catalog: Catalog | None = None
+        self._app = app
         super().__init__(Session(app, self._settings, self._log, cache=None, threaded=False))
         self.session.resources.callback(self._stage.close)
         self.session.resources.push(self._pod_resources)
@@ -56,12 +59,14 @@ class Sandbox(Client):
     def _deploy(self, app: App) -> None:
         app.check()
         self._pod_resources.close()
+        if self._pod_catalog is None or app is not self._app:
+            self._pod_catalog = dataclasses.replace(app.catalog, witness={})
         self._app = app
         self.session.catalog = app.catalog
         self._stage.deploy(app.catalog)
         self._pod_resources.enter_context(lifespans.opened(app))
         lease = self._log.lease()
-        self._pod = Pod(app.catalog, self._settings, lease, 1, self._stage, app.catalog.queues, lambda: self._now)
+        self._pod = Pod(self._pod_catalog, self._settings, lease, 1, self._stage, app.catalog.queues, lambda: self._now)
         self._pod_resources.callback(self._pod.close)
         self._settle()
 

@@ -15,8 +15,9 @@ from sagastream.schemas.durations import millis
 from sagastream.schemas.errors import Failure, InvalidInput, LimitExceeded, NotDeployed, Refusal
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.messages import Start
-from sagastream.schemas.payloads import Signature, codec
+from sagastream.schemas.payloads import codec
 from sagastream.schemas.settings import Settings
+from sagastream.schemas.signatures import Signature
 from scripts.write_schemas import outdated
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
@@ -38,6 +39,10 @@ def values_of(kind):
             return st.lists(values_of(kind.item_type), max_size=3)
         case types.DictType():
             return st.dictionaries(st.text(), values_of(kind.value_type), max_size=3)
+        case types.IntType(ge=int()):
+            return st.integers(kind.ge, kind.le or 2**63 - 1)
+        case types.StrType(pattern=str()):
+            return st.sampled_from(["intents", "tasks.a-1"])
         case types.LiteralType():
             return st.sampled_from(kind.values)
     return {
@@ -51,7 +56,18 @@ def values_of(kind):
     }[type(kind)]
 
 
-messages = st.one_of(values_of(msgspec.inspect.type_info(kind)) for kind in wire.message_types())
+def with_sound_contents(message):
+    """Some fields hold JSON of a fixed form."""
+    failure, empty = msgspec.Raw(b'{"type": "E", "message": ""}'), msgspec.Raw(b"{}")
+    sound = {"value": failure, "token": '["s", null, "E"]', "params": empty, "values": empty, "payload": empty}
+    sound["sums"] = msgspec.Raw(b"[]")
+    if type(message).__name__ in ("Reply", "Replay", "Signal"):
+        return message
+    return msgspec.structs.replace(message, **{name: it for name, it in sound.items() if hasattr(message, name)})
+
+
+kinds = map(msgspec.inspect.type_info, wire.message_types())
+messages = st.one_of(map(values_of, kinds)).map(with_sound_contents)
 
 
 def test_every_message_has_its_schema_file():

@@ -92,3 +92,59 @@ def test_a_start_that_no_pod_answers_says_so(kafka, app_name, monkeypatch, tmp_p
         pytest.raises(Unavailable, match="sagastream serve"),
     ):
         client.start("total", 1)
+
+
+def test_a_client_opened_inside_the_app_leaves_the_engine_to_its_pod(tmp_path):
+    shop, happened = App("shop"), []
+
+    @shop.lifespan
+    async def shared_client():
+        async with sagastream.connect_async(shop, tmp_path):
+            happened.append("opened")
+            yield
+
+    @shop.workflow
+    async def inner(ctx) -> str:
+        return "inner"
+
+    @shop.action
+    def plain() -> str:
+        with sagastream.connect(shop, tmp_path) as client:
+            return client.start(inner).result(60)
+
+    @shop.workflow
+    async def outer(ctx) -> str:
+        return await ctx.action(plain)
+
+    with sagastream.connect(shop, tmp_path) as client:
+        assert client.start(outer, id="r").result(60) == client.run("r").result(timeout=0) == "inner"
+    assert happened == ["opened"]
+
+
+def test_an_exit_in_an_actions_subtask_fails_only_that_action(tmp_path):
+    shop = App("shop")
+
+    async def leave(code):
+        raise SystemExit(code) if code else ValueError("still running")
+
+    @shop.action
+    async def step(code: int) -> None:
+        await asyncio.gather(leave(code))
+
+    @shop.workflow
+    async def flow(ctx, code: int) -> None:
+        await ctx.action(step, code)
+
+    with sagastream.connect(shop, tmp_path) as client:
+        for code, error in ((1, "SystemExit"), (0, "still running")):
+            with pytest.raises(RunFailed, match=error):
+                client.start(flow, code).result(60)
+
+
+def test_a_partly_refused_batch_says_that_the_rest_has_started(tmp_path):
+    with sagastream.connect(app, tmp_path) as client:
+        client.start(total, Decimal(1), id="taken")
+        with pytest.raises(sagastream.RunConflict, match="2 other runs of the batch have started"):
+            client.start_many(total, [(Decimal(2),)] * 3, ids=["a", "taken", "b"])
+        with pytest.raises(sagastream.UsageError, match=r"args=\{'count'"):
+            client.start(total, Decimal(1), count=2)

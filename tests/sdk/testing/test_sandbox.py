@@ -255,3 +255,47 @@ def test_at_the_history_limit_a_run_fails_and_still_rolls_back(app, monkeypatch,
             box.start(flow).result()
         assert len(box.calls(step)) == 2
     assert "continue_as_new" in caplog.text
+
+
+def test_arguments_that_differ_between_replays_are_caught(app):
+    numbers = random.Random(1)
+
+    @app.action
+    async def charge(reference: float) -> None: ...
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(charge, numbers.random())
+
+    with Sandbox(app) as box, pytest.raises(ResultTimeout, match=r"step 1 \(action charge\).*other arguments"):
+        box.start(flow).result()
+
+
+def test_a_sleep_that_loses_a_race_keeps_its_deadline(app):
+    @app.workflow
+    async def flow(ctx) -> datetime:
+        deadline = ctx.sleep("1h")
+        while (await ctx.first(ctx.signal("ping"), deadline))[0] == 0:
+            pass
+        return ctx.now()
+
+    with Sandbox(app, now=NOON) as box:
+        run = box.start(flow)
+        box.advance("40m")
+        run.signal("ping")
+        box.advance("40m")
+        assert run.result() == NOON + timedelta(hours=1)
+
+
+def test_a_forgotten_await_stops_the_run_before_its_next_step(app):
+    @app.action
+    async def step(name: str) -> None: ...
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        ctx.action(step, "charge")
+        await ctx.action(step, "ship")
+
+    with Sandbox(app) as box:
+        assert "never awaited" in box.start(flow).info().error.message
+        assert box.calls(step) == []
