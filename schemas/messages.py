@@ -3,12 +3,17 @@
 `Raw` fields hold users' values as JSON. After changing a message, run `scripts/write_schemas.py`.
 """
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 NULL = Raw(b"null")
 NO_ARGUMENTS = Raw(b"{}")
+
+# Bounds on what a pod repeats in its records and outputs. They are checked when a message is decoded.
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Label = Annotated[str, Meta(max_length=1_024)]
+_QUEUE = "[A-Za-z0-9._-]{1,100}"
 
 
 class Message(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="type", gc=False):
@@ -19,8 +24,8 @@ class Message(Struct, kw_only=True, forbid_unknown_fields=True, tag_field="type"
 class Request(Message, kw_only=True):
     """A message that a caller may wait on. The `Reply` is keyed by `caller` and repeats `call`."""
 
-    caller: str | None = None
-    call: int = 0
+    caller: Label | None = None
+    call: Count = 0
 
 
 class Reply(Message, tag="reply"):
@@ -48,7 +53,7 @@ class Replay(Request, tag="replay"):
     """Carries a dead letter back to its `source` topic. Answered with whether this request was the first for it."""
 
     letter: str
-    source: str
+    source: Annotated[str, Meta(pattern=rf"^(intents|signals|outcomes|tasks\.{_QUEUE})\Z")]
     key: bytes | None
     value: bytes
     headers: dict[str, bytes]
@@ -60,10 +65,10 @@ class ParentLink(Struct, forbid_unknown_fields=True, gc=False):
     run_id: str
     incarnation: str
     step: int
-    depth: int
-    deadline: int  # epoch ms, or 0
-    connection: str
-    queue: str
+    depth: Count
+    deadline: Count  # epoch ms, or 0
+    connection: Label
+    queue: Annotated[str, Meta(pattern=rf"^{_QUEUE}\Z")]
 
 
 class Start(Request, tag="start"):
@@ -79,7 +84,7 @@ class Start(Request, tag="start"):
     tenant: str | None = None
     timeout: float | str | None = None
     delay: float | str | None = None
-    trace: str | None = None  # W3C traceparent
+    trace: Label | None = None  # W3C traceparent
     parent: ParentLink | None = None
     entity: str | None = None  # the entity that gets a `RunEnded`, with `token` repeated in it
     token: str | None = None
@@ -174,12 +179,12 @@ class Task(Message, tag="task"):
     args: Raw
     key: str  # the idempotency key
     attempt: int
-    timeout: int  # ms
-    sent: int  # epoch ms
+    timeout: Count  # ms
+    sent: Count  # epoch ms
     tenant: str | None = None
     step_key: str | None = None
     blank: list[str] | None = None  # parameters that get None, because the undone step has no result
-    trace: str | None = None
+    trace: Label | None = None
 
 
 Status = Literal[
@@ -241,9 +246,8 @@ class Intent(Request, tag="intent"):
     id: str | None = None
     fork: str = "main"
     tenant: str | None = None
-    trace: str | None = None
+    trace: Label | None = None
     asker: Asker | None = None
-    budget: int | None = None  # how many more intents may descend from it; None for one sent from outside
 
 
 # A task older than this is claimed from its run before it starts.

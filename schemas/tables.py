@@ -6,6 +6,9 @@ from msgspec import Struct
 
 ColumnType = Literal["TEXT", "INT", "BIGINT", "DOUBLE", "DECIMAL", "BOOLEAN", "TIMESTAMP", "JSON"]
 
+# What a DECIMAL column holds, before and after the point. It is the most that every warehouse does.
+DECIMAL_WHOLE, DECIMAL_PLACES = 20, 18
+
 
 class Index(Struct, frozen=True):
     columns: tuple[str, ...]

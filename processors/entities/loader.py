@@ -57,4 +57,5 @@ def _compile(sources: Sources) -> Model:
         sorted({*program.emitters, *(name for name, _, _ in sources.section("events"))}),
         sorted(sources.report.warnings),
         program.rules,
+        program.starts,
     )

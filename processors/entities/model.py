@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from sagastream.processors.entities.inputs import Inputs, advice, invalid
 from sagastream.processors.entities.problems import Problem
@@ -101,10 +102,20 @@ class Model:
     event_types: Collection[str] = ()
     warnings: Sequence[Problem] = ()
     rules: Sequence[dict[str, Any]] = ()
+    starts: Sequence[tuple[str, Problem]] = ()  # each workflow that a rule starts, and the warning if there is none
 
     @classmethod
     def empty(cls) -> "Model":
         return cls()
+
+    def warnings_with(self, workflows: Collection[str]) -> list[Problem]:
+        """The files' warnings in an app that has these workflows."""
+        unknown = {
+            replace(problem, suggestion=advice(name, workflows)) if workflows else problem
+            for name, problem in self.starts
+            if name not in workflows
+        }
+        return sorted({*self.warnings, *unknown})
 
     def describe_rules(self) -> list[dict[str, Any]]:
         """Every rule as a file would write it, with its `stream`, `phase` and `action` (None for a lowered one)."""

@@ -12,6 +12,7 @@ from sagastream.processors.entities.rules import FAULTS, Frame, Getter
 from sagastream.processors.entities.types import Misfit, Type, fit_integer
 from sagastream.processors.entities.values import as_text
 from sagastream.processors.projections.columns import comparand
+from sagastream.schemas.entity_messages import encode_exact
 from sagastream.schemas.settings import Settings
 from sagastream.schemas.tables import Condition, Operator, Select, Table
 
@@ -38,7 +39,7 @@ class Query:
     def bind(self, params: Mapping[str, object], settings: Settings) -> Select:
         typed = {name: _from_text(self.inputs.fields.get(name), value) for name, value in params.items()}
         try:
-            data = msgspec.json.encode(typed)
+            data = encode_exact(typed)
         except (TypeError, ValueError, RecursionError) as error:
             raise invalid(f"the input of query {self.name} isn't JSON: {error}") from None
         given = self.inputs.read(data)

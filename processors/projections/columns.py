@@ -1,5 +1,6 @@
 """Fitting a value to a column, in the form that a row has on its topic."""
 
+import decimal
 import math
 import re
 from collections.abc import Callable
@@ -10,9 +11,11 @@ from typing import Any
 from sagastream.processors.entities import types, values
 from sagastream.processors.entities.types import Misfit
 from sagastream.schemas.durations import moment
-from sagastream.schemas.tables import ColumnType
+from sagastream.schemas.tables import DECIMAL_PLACES, DECIMAL_WHOLE, ColumnType
 
 _WHOLE = re.compile(r"-?[0-9]{1,19}")
+_LAST_PLACE = Decimal(1).scaleb(-DECIMAL_PLACES)
+_COLUMN = decimal.Context(prec=DECIMAL_WHOLE + DECIMAL_PLACES, rounding=decimal.ROUND_HALF_EVEN)
 
 
 def _text(value: Any) -> str:
@@ -42,8 +45,18 @@ def _double(value: Any) -> float:
     return number
 
 
+def _held(value: Any) -> Decimal:
+    """As a DECIMAL column holds it. It is rounded here, so that the topic and every warehouse agree."""
+    number = types.fit_decimal(value)
+    try:
+        rounded = _COLUMN.quantize(number, _LAST_PLACE)
+    except decimal.InvalidOperation:
+        raise Misfit.of(f"a decimal with up to {DECIMAL_WHOLE} digits before the point", value) from None
+    return max(number, rounded, key=lambda each: each.as_tuple().exponent)  # 1.50 isn't padded
+
+
 def _decimal(value: Any) -> str:
-    return f"{types.fit_decimal(value):f}"
+    return f"{_held(value):f}"
 
 
 def _timestamp(value: Any) -> str:
@@ -77,7 +90,7 @@ AS_IS: dict[ColumnType, tuple[Any, int]] = {
 
 def decimal_key(value: Any) -> str:
     """1.5 and 1.50 are one key."""
-    number = types.fit_decimal(value)
+    number = _held(value)
     text = f"{number:f}" if number else "0"
     return text.rstrip("0").removesuffix(".") if "." in text else text
 
@@ -93,4 +106,4 @@ def comparand(kind: ColumnType, value: Any) -> Any:
         return value
     if kind == "TIMESTAMP":
         return _moment(value)
-    return types.fit_decimal(value) if kind == "DECIMAL" else FITS[kind](value)
+    return _held(value) if kind == "DECIMAL" else FITS[kind](value)

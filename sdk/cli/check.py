@@ -34,14 +34,15 @@ def check(rules: bool, replay: bool, as_json: bool) -> None:
         raise
     app, findings = scope.code(), None
     model = app.catalog.entities
+    warnings = model.warnings_with(app.catalog.workflows)
     if replay:
         with scope.reader() as client:
             findings = check_replay(app.catalog, scope.settings, client.session.log)
     if as_json:
-        report = {"app": app.name, **_contents(app), "errors": [], "warnings": model.warnings}
+        report = {"app": app.name, **_contents(app), "errors": [], "warnings": warnings}
         output.print_json(report | {"rules": model.describe_rules() if rules else None, "replay": findings})
     else:
-        say(*(text(f"warning: {warning}", "yellow") for warning in model.warnings), error=True)
+        say(*(text(f"warning: {warning}", "yellow") for warning in warnings), error=True)
         if rules:
             _print_rules(model.describe_rules())
         parts = [

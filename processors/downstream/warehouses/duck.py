@@ -17,17 +17,17 @@ import msgspec
 
 from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Columns, Unfit, Warehouse
 from sagastream.schemas.errors import SagastreamError, Unavailable, UsageError
-from sagastream.schemas.tables import ColumnType
+from sagastream.schemas.tables import DECIMAL_PLACES, DECIMAL_WHOLE, ColumnType
 
-_DIGITS, _SCALE = 38, 18
-_SMALLEST = Decimal(1).scaleb(-_SCALE)
+_DIGITS = DECIMAL_WHOLE + DECIMAL_PLACES
+_SMALLEST = Decimal(1).scaleb(-DECIMAL_PLACES)
 _EXACT = decimal.Context(prec=_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
 _TYPES: dict[ColumnType, str] = {
     "TEXT": "TEXT",
     "INT": "INTEGER",
     "BIGINT": "BIGINT",
     "DOUBLE": "DOUBLE",
-    "DECIMAL": f"DECIMAL({_DIGITS}, {_SCALE})",
+    "DECIMAL": f"DECIMAL({_DIGITS}, {DECIMAL_PLACES})",
     "BOOLEAN": "BOOLEAN",
     "TIMESTAMP": "TIMESTAMPTZ",
     "JSON": "JSON",
@@ -136,7 +136,7 @@ class DuckDB(Warehouse):
         try:
             list(map(_EXACT.quantize, numbers, repeat(_SMALLEST)))
         except decimal.DecimalException:
-            limits = f"{_DIGITS - _SCALE} digits before the point and {_SCALE} after"
+            limits = f"{DECIMAL_WHOLE} digits before the point and {DECIMAL_PLACES} after"
             raise Unfit(f"DuckDB keeps {limits}: got {', '.join(map(str, numbers)):.80}") from None
 
     def stored(self, identifier: str) -> str:

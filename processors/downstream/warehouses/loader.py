@@ -27,6 +27,7 @@ class Overtaken(Exception):
 
 class Loader:
     def __init__(self, log: Log, warehouse: Warehouse, bookmark: Bookmark, *, dead_letters: bool) -> None:
+        """Without `dead_letters`, a row that doesn't fit stops the load, so that it can't go missing unseen."""
         self._log = log
         self._warehouse = warehouse
         self._dead_letters = dead_letters
@@ -47,6 +48,9 @@ class Loader:
         try:
             self._commit(records, reached, ())
         except Unfit:
+            if not self._dead_letters:
+                latest = {record.key: record for record in records}  # a later row mends a bad one
+                records = [record for record in records if latest[record.key] is record]
             fit, refused = [], []
             for record in records:
                 try:
@@ -149,9 +153,14 @@ class Loader:
     def _report(self, refused: Refused) -> None:
         if not refused:
             return
-        if self._dead_letters:
-            app, now = self.bookmark.app, time.time_ns() // 1_000_000
-            kind = InvalidInput.__name__
-            self._log.append([dead_letter(app, record, Failure(kind, cause), now) for record, cause in refused])
-        fate = "dead-lettered" if self._dead_letters else "left out"
-        logger.warning("%d row(s) of %r were %s. The first: %s", len(refused), self.name, fate, refused[0][1])
+        first, why = refused[0]
+        if not self._dead_letters:
+            key = (first.key or b"null").decode(errors="replace")
+            raise InvalidInput(
+                f"the table {self.name!r} can't be read, because of its row {key:.200}: {why}. Replace or delete "
+                "that row, or set SAGASTREAM_WAREHOUSE, whose sink dead-letters such rows."
+            )
+        app, now = self.bookmark.app, time.time_ns() // 1_000_000
+        kind = InvalidInput.__name__
+        self._log.append([dead_letter(app, record, Failure(kind, cause), now) for record, cause in refused])
+        logger.warning("%d row(s) of %r were dead-lettered. The first: %s", len(refused), self.name, why)

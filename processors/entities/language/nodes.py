@@ -38,16 +38,16 @@ class Node:
     def place(self) -> str:
         return f"{self.file}:{self.line}"
 
-    def _problem(self, message: str, suggestion: str, offset: int | None) -> Problem:
+    def problem(self, message: str, suggestion: str, offset: int | None = None) -> Problem:
         shift = 0 if offset is None or self.inset is None else self.inset + offset
         return Problem(self.file, self.line, self.column + shift, message, suggestion)
 
     def error(self, message: str, suggestion: str, offset: int | None = None) -> None:
         if not self.absent:  # `fields` has reported it, if it was required
-            self.report.errors.add(self._problem(message, suggestion, offset))
+            self.report.errors.add(self.problem(message, suggestion, offset))
 
     def warn(self, message: str, suggestion: str, offset: int | None = None) -> None:
-        self.report.warnings.add(self._problem(message, suggestion, offset))
+        self.report.warnings.add(self.problem(message, suggestion, offset))
 
     def _expected(self, what: str, suggestion: str) -> None:
         found = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(self.value), f"`{self.source:.60}`")

@@ -109,7 +109,7 @@ def _list_at(node: Node, scope: Scope) -> Getter:
 def _find(keys: Fields, scope: Scope) -> list[Op]:
     items, matches = _list_at(keys["path"], scope), compile_expression(keys["where"], over_items(scope))
     name = keys["as"].text("a name")
-    if name and (not name.isidentifier() or name in ROOTS or name in ("true", "false", "null")):
+    if name and (not name.isidentifier() or ROOTS.get(name, "it") != "it" or name in ("true", "false", "null")):
         keys["as"].error(f"`{name}` can't name what is found", "use a word that isn't a root, such as `line`")
     scope.found.add(name)
 

@@ -101,6 +101,8 @@ def _run_id(node: Node, scope: Scope) -> Getter:
 
 def start(keys: dict[str, Node], scope: Scope) -> Op:
     workflow, args = keys["workflow"].text("a workflow's name"), _object(keys["args"], scope, "args")
+    missing = keys["workflow"].problem(f"the app has no workflow `{workflow}`", "register it with `@app.workflow`")
+    scope.program.starts.append((workflow, missing))
     run_id = _run_id(keys["run_id"], scope) if keys["run_id"].given else None
     events = [emitted_event(keys[key], scope) if keys[key].given else None for key in ("on_completed", "on_failed")]
     token = write_token(Token(scope.state.name, *events)) if any(events) else None

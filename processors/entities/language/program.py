@@ -7,6 +7,7 @@ from typing import Any
 from sagastream.processors.entities.language.nodes import Node, Report
 from sagastream.processors.entities.language.usage import Usage
 from sagastream.processors.entities.model import STREAM_SUFFIX, Action, State
+from sagastream.processors.entities.problems import Problem
 from sagastream.processors.entities.rules import Rule
 from sagastream.processors.entities.types import Type
 
@@ -25,6 +26,7 @@ class Program:
     emitters: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by event, the states
     owners: dict[str, str] = field(default_factory=dict)  # by event, the state that it declares
     mentions: list[tuple[str, Node]] = field(default_factory=list)  # events that something declares or waits for
+    starts: list[tuple[str, Problem]] = field(default_factory=list)  # as in `Model`
     rules: list[dict[str, Any]] = field(default_factory=list)
 
     def state(self, node: Node) -> State:

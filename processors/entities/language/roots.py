@@ -24,7 +24,7 @@ def payload_keys(path: Path) -> tuple[str, ...] | None:
 
 def compile_path(path: Path, node: Node, scope: Scope) -> Getter:
     root, keys = ROOTS.get(path.root), path.keys
-    if root is None and path.root in scope.found:
+    if root not in scope.roots and path.root in scope.found:  # within a list op, `item` is that op's own
         return _descend(attrgetter("found"), (path.root, *keys))
     if root not in scope.roots:
         _refuse_root(path, node, scope)

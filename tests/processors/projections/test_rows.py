@@ -124,7 +124,8 @@ def test_several_projections_feed_one_table(bench):
 @pytest.mark.parametrize(
     ("kind", "value"),
     [("INT", 2**31), ("BIGINT", 2**63), ("INT", "x"), ("INT", 1.5), ("INT", True), ("TEXT", []), ("BOOLEAN", 1),
-     ("DOUBLE", 10**399), ("DECIMAL", "x"), ("TIMESTAMP", 10**18)],
+     ("DOUBLE", 10**399), ("DECIMAL", "x"), ("DECIMAL", 10**20), ("DECIMAL", "9" * 20 + "." + "9" * 19),
+     ("TIMESTAMP", 10**18)],
     ids=lambda each: str(each)[:12],
 )  # fmt: skip
 def test_a_value_that_does_not_fit_dead_letters_its_change_and_the_table_goes_on(bench, place, kind, value):

@@ -1,4 +1,5 @@
 import pytest
+from support.entities import bench  # noqa: F401
 from support.warehouses import Site
 
 from sagastream.topics.memory import MemoryLog

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from support.warehouses import ITEMS, TYPED, Site, delete, put
 
 from sagastream.processors.downstream.warehouses.queries import Queries
+from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.tables import Select
 from sagastream.topics.memory import MemoryLog
 
@@ -70,11 +71,14 @@ def test_a_damaged_cache_is_rebuilt(log, tmp_path):
     assert rows(log, tmp_path) == [("a", 1, None)]
 
 
-def test_a_cache_leaves_a_bad_row_out_with_a_warning_and_no_dead_letter(log, caplog):
+def test_a_row_that_the_cache_cannot_hold_fails_every_read_until_it_is_replaced(log, tmp_path):
     log.append([put(ITEMS, id="b", n="bad")])
-    assert rows(log, None) == [("a", 1, None)]
+    for _ in range(2):
+        with pytest.raises(InvalidInput, match=r'items.*"b".*Expected `int'):
+            rows(log, tmp_path)
     assert Site(log, None).letters() == []
-    assert "left out" in caplog.text
+    log.append([put(ITEMS, id="b", n=2)])
+    assert rows(log, tmp_path) == [("a", 1, None), ("b", 2, None)]
 
 
 CLIENT = """

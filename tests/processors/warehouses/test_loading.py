@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.entities import action, thing
 from support.warehouses import ITEMS, TYPED, Site, delete, put, tombstone
 
 from sagastream.schemas.tables import Index, Table
@@ -160,3 +161,28 @@ def test_a_table_may_be_all_key_and_of_any_key_type(site):
     site.load(table, [put(table, **key) for key in keys])
     site.load(table, [put(table, **keys[1]), *delete(table, **keys[0])])
     assert site.rows(table, "price") == [(2,)]
+
+
+def test_decimals_are_rounded_once_so_that_the_topic_and_every_warehouse_agree(bench, url):
+    quotients = """
+    projections:
+      quotients:
+        source_events: [PUT]
+        target: { primary_key: [n] }
+        fields: { n: INT, d: DECIMAL, total: DECIMAL }
+        derive: { n: event.seq, d: entity.d }
+        aggregates: { PUT: { total: { op: add, by: entity.d } } }
+    """
+    ops = "{ op: set, path: /d, value: intent.a / intent.b }, { op: emit, event_type: PUT }"
+    app = bench.app(thing("{ name: d, type: decimal }"), action("PUT", ops, "a: decimal, b: int"), quotients)
+    box = bench.connect(app)
+    cases = [("10", 3, "3.333333333333333333"), ("1e-18", 2, "0"), ("-3e-18", 2, "-2e-18"), ("9" * 20, 1, "9" * 20)]
+    for a, b, _ in cases:
+        box.intent("PUT", {"a": a, "b": b})
+
+    expected = [(Decimal(held),) * 2 for *_, held in cases]
+    published = sorted(bench.published("quotients"), key=lambda each: each[0]["n"])
+    assert [(Decimal(row["d"]), Decimal(row["total"])) for _, row in published] == expected
+    site, [table] = Site(MemoryLog(1), url), app.catalog.entities.tables
+    site.load(table, [put(table, **row) for _, row in published])
+    assert (site.rows(table, "d", "total"), site.letters()) == (expected, [])

@@ -45,3 +45,9 @@ def test_check_reports_every_error_with_its_place(cli, parcels):
         [" parcels/parcels.yaml", "32"],
     ]
     assert [error["line"] for error in cli.json("check", code=1)["errors"]] == [26, 32]
+
+
+def test_check_warns_of_a_rule_that_starts_an_unknown_workflow(cli, parcels):
+    parcels.edit("- { op: emit,", "- { op: start, workflow: deliver }\n            - { op: emit,")
+    assert "the app has no workflow `deliver`" in cli("check").stderr
+    assert any("`deliver`" in warning["message"] for warning in cli.json("check")["warnings"])
