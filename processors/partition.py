@@ -107,7 +107,12 @@ class Partition:
         if waiting and isinstance(error, RunNotFound) and not swept:
             self._sweep(tx.original(message).value or b"", self._partitions)
         elif not waiting and isinstance(error, RunNotFound | NotDeployed):
-            self._holding.hold(key or "", tx.original(message), error)
+            try:
+                self._holding.hold(key or "", tx.original(message), error)
+                tx.keep()
+            except Refusal as too_large:
+                tx.discard()
+                tx.refuse(message, Failure.of(too_large))
         else:
             if not isinstance(error, Refusal):
                 logger.error("a message failed on partition %d, and was set aside", tx.partition, exc_info=error)

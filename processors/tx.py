@@ -15,23 +15,26 @@ import msgspec
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.schemas import wire
-from sagastream.schemas.errors import Failure
+from sagastream.schemas.errors import Failure, LimitExceeded
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import Message, Reply, Request, Task
-from sagastream.schemas.settings import Settings
+from sagastream.schemas.settings import PREFIX, Settings
 from sagastream.schemas.tables import Table
 from sagastream.state import timers
 from sagastream.state.store import Changes, Rows, Store, Stored
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
+from sagastream.topics.kafka.plan import record_bytes
 from sagastream.topics.log import BY_KEY, Output, Record
 
 S = TypeVar("S", bound=Stored)
+_TableRows = dict[tuple[str, tuple[Any, ...]], tuple[Table, Any, bool]]  # by table and key; whether deleted
 
 _pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
 
 _OBJECT_BYTES = 1_000  # what a decoded record takes beyond its encoded size, roughly
+_FRAME_BYTES = 1_000  # left for the changelog's framing and Kafka's own
 _SPEC_VERSION = ("ce_specversion", b"1.0")
 _CONTENT_TYPE = ("content-type", b"application/json")
 
@@ -39,6 +42,18 @@ _CONTENT_TYPE = ("content-type", b"application/json")
 @functools.cache
 def _unpacker(kind: type[Stored]) -> Callable[[bytes], Any]:
     return msgspec.msgpack.Decoder(kind).decode
+
+
+@functools.lru_cache(maxsize=1_024)
+def _type_header(event_type: str) -> tuple[str, bytes]:
+    return "ce_type", event_type.encode()
+
+
+@functools.cache
+def _row_form(table: str, primary_key: tuple[str, ...]) -> tuple[str, bytes]:
+    """A table's topic, and the JSON of a row's key with `%b` for each value."""
+    members = (to_json(column).replace(b"%", b"%%") + b":%b" for column in primary_key)
+    return names.projection(table), b"{" + b",".join(members) + b"}"
 
 
 class Tx:
@@ -65,6 +80,7 @@ class Tx:
         self.outputs: list[Output] = []
         self.earliest: int | None = None  # the earliest timer set in this turn
         self._random = random
+        self._largest = record_bytes(settings) - _FRAME_BYTES
         self.locate = locate  # the partition of a key
         self._event_source = ("ce_source", f"/sagastream/{app}".encode())
 
@@ -72,12 +88,12 @@ class Tx:
         self._staged: dict[str, Stored | None] = {}
         self._staged_timers: Rows = {}
         self._sent: list[Message | Record] = []
-        self._staged_rows: list[tuple[Table, tuple[Any, ...], Any, bool]] = []
+        self._staged_rows: _TableRows = {}
         self._output_mark = 0
 
         self._records: Rows = {}
         self._timers: Rows = {}
-        self._rows: dict[tuple[str, tuple[Any, ...]], tuple[Table, Any, bool]] = {}
+        self._rows: _TableRows = {}
 
         # Two generations make a cheap LRU: what wasn't used while the young one filled is dropped.
         self._young: dict[str, Any] = {}
@@ -176,7 +192,7 @@ class Tx:
             _SPEC_VERSION,
             ("ce_id", event.id.encode()),
             self._event_source,
-            ("ce_type", event.type.encode()),
+            _type_header(event.type),
             _CONTENT_TYPE,
         ]
         if trace is not None:
@@ -187,8 +203,9 @@ class Tx:
         """Publishes a whole row, with its `_version` (and `_deleted`). Only a key's last row in a turn is written.
 
         `key` has the primary key's values. `row` is written as JSON when the turn ends, so don't change it later.
+        Bytes are taken to be that JSON.
         """
-        self._staged_rows.append((table, key, row, deleted))
+        self._staged_rows[table.name, key] = (table, row, deleted)
 
     def new_id(self) -> str:
         return self._random.getrandbits(96).to_bytes(12).hex()
@@ -208,21 +225,23 @@ class Tx:
         """Ends a message, and adds its changes to the turn's."""
         staged = self._staged
         if len(staged) == 1:
-            key, record = staged.popitem()
-            self._records[key.encode()] = None if record is None else _pack(record)
+            [(key, record)] = staged.items()  # it stays staged, for `discard`, until it has been encoded
+            raw = key.encode()
+            self._records[raw] = None if record is None else self._packed(raw, record)
+            staged.clear()
         elif staged:
             # Encoding can fail, so it is done before anything is kept.
             packed: Rows = {}
             for key, record in staged.items():
-                packed[key.encode()] = None if record is None else _pack(record)
+                raw = key.encode()
+                packed[raw] = None if record is None else self._packed(raw, record)
             self._records |= packed
             staged.clear()
         if self._staged_timers:
             self._timers.update(self._staged_timers)
             self._staged_timers.clear()
         if self._staged_rows:
-            for table, row_key, row, deleted in self._staged_rows:
-                self._rows[table.name, row_key] = (table, row, deleted)
+            self._rows |= self._staged_rows
             self._staged_rows.clear()
         if self._sent:
             self.local.extend(self._sent)
@@ -230,6 +249,16 @@ class Tx:
         self._touched.clear()
         self._output_mark = len(self.outputs)
         self.slots.kept = len(self.slots.staged)
+
+    def _packed(self, key: bytes, record: Stored) -> bytes:
+        """A record that the changelog can't hold would stop every pod that got the partition. Its message fails."""
+        data = _pack(record)
+        if (size := len(data) + len(key)) > self._largest:
+            raise LimitExceeded(
+                f"bytes in the stored record {key!r:.100}: {size} is over the limit of {self._largest}, "
+                f"which follows from {PREFIX}MAX_PAYLOAD_BYTES"
+            )
+        return data
 
     def discard(self) -> None:
         """Drops the current message's changes so far. Records that it got are stale: get them again."""
@@ -244,9 +273,10 @@ class Tx:
     def end_turn(self, cache_bytes: int) -> tuple[list[Output], Changes]:
         """Hands over what the turn must commit."""
         outputs, changes = self.outputs, Changes(self._records, self._timers)
-        for (_, key), (table, row, deleted) in self._rows.items():
-            topic, row_key = names.projection(table.name), to_json(dict(zip(table.primary_key, key, strict=True)))
-            outputs.append((topic, BY_KEY, row_key, to_json(row), None))
+        for (name, key), (table, row, deleted) in self._rows.items():
+            topic, form = _row_form(name, table.primary_key)
+            row_key = form % (to_json(key[0]) if len(key) == 1 else tuple(map(to_json, key)))
+            outputs.append((topic, BY_KEY, row_key, row if type(row) is bytes else to_json(row), None))
             if deleted:
                 outputs.append((topic, BY_KEY, row_key, None, None))
         self._young_bytes += sum(map(len, filter(None, self._records.values())))

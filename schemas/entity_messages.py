@@ -5,13 +5,13 @@ capital `E`, such as `10.50E0`. Any reader takes it for a number, and ours gives
 """
 
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from sagastream.schemas.events import Event
-from sagastream.schemas.messages import NO_ARGUMENTS, Message, Request
+from sagastream.schemas.messages import NO_ARGUMENTS, Label, Message, Request
 
 MAIN = "main"
 
@@ -51,8 +51,8 @@ class FollowUp(Message, tag="follow_up"):
     input: Raw
     fork: str
     tenant: str | None
-    trace: str | None
-    budget: int
+    trace: Label | None
+    budget: Annotated[int, Meta(ge=-1)]
     family: str | None = None
     counted: bool = True
 
@@ -67,7 +67,7 @@ class EntityEvent(Message, tag="entity_event"):
     event_type: str
     payload: Raw
     tenant: str | None
-    trace: str | None = None
+    trace: Label | None = None
     saga: str | None = None  # of a timeout, which lapses if the saga has left `step`
     step: str | None = None
 

@@ -3,9 +3,13 @@
 import traceback
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 _MESSAGE_CHARACTERS = 4_000
 _TRACEBACK_CHARACTERS = 12_000
+_REMARK_CHARACTERS = 1_000  # of a code, a step, or what we add to a message
+_NAME_CHARACTERS = 200
+_MOST_CLASSES = 32
 
 
 class Failure(Struct, frozen=True):
@@ -17,6 +21,15 @@ class Failure(Struct, frozen=True):
     classes: tuple[str, ...] = ()  # the qualified names of its class and bases, for `retry_on_signal(only=)`
     step: str | None = None
     code: str | None = None  # of a rejected intent
+
+    def __post_init__(self) -> None:
+        """Cuts it to size wherever it came from, since one stored record holds several."""
+        force_setattr(self, "type", self.type[:_NAME_CHARACTERS])
+        force_setattr(self, "message", self.message[: _MESSAGE_CHARACTERS + _REMARK_CHARACTERS])
+        force_setattr(self, "traceback", self.traceback[-_TRACEBACK_CHARACTERS:])
+        force_setattr(self, "classes", tuple([name[:_NAME_CHARACTERS] for name in self.classes[:_MOST_CLASSES]]))
+        force_setattr(self, "step", self.step and self.step[:_REMARK_CHARACTERS])
+        force_setattr(self, "code", self.code and self.code[:_REMARK_CHARACTERS])
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":

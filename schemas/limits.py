@@ -21,13 +21,13 @@ def check_payload(settings: Settings, what: str, payload: bytes) -> bytes:
     if len(payload) > settings.max_payload_bytes:
         raise settings.exceeded("max_payload_bytes", f"bytes in {what}", len(payload))
     if payload.count(b"[") + payload.count(b"{") > settings.max_nesting:
-        depth = _depth(payload)
-        if depth > settings.max_nesting:
-            raise settings.exceeded("max_nesting", f"levels of nesting in {what}", depth)
+        levels = depth(payload)
+        if levels > settings.max_nesting:
+            raise settings.exceeded("max_nesting", f"levels of nesting in {what}", levels)
     return payload
 
 
-def _depth(payload: bytes) -> int:
+def depth(payload: bytes) -> int:
     outside_strings = b"".join(payload.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
     return max(accumulate(map(_DEPTH_CHANGE.__getitem__, outside_strings.translate(None, _NOT_BRACKETS))), default=0)
 

@@ -13,13 +13,24 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-import sagastream.schemas.entity_messages  # noqa: F401 (defines messages)
+from sagastream.schemas import contents
 from sagastream.schemas.errors import InvalidInput, NotDeployed
-from sagastream.schemas.messages import Message
+from sagastream.schemas.limits import depth
+from sagastream.schemas.messages import Message, Sweep
+from sagastream.schemas.settings import PREFIX
 
 _MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10
 _BOM = b"\xef\xbb\xbf"
+
+_as_raw = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def _text(data: bytes) -> bytes:
+    """msgspec checks the syntax of what it leaves raw, but not that it is UTF-8."""
+    if not data.isascii():
+        data.decode()
+    return data
 
 
 def message_types(base: type[Message] = Message) -> Iterator[type[Message]]:
@@ -51,7 +62,7 @@ class _Form:
         fields = [field for field in msgspec.structs.fields(kind) if field.name in written]
         self.raw = [field.name for field in fields if field.type is msgspec.Raw]
         self.nested = [
-            (field.name, option)
+            field.name
             for field in fields
             for option in typing.get_args(field.type)
             if isinstance(option, type) and issubclass(option, msgspec.Struct)
@@ -61,7 +72,7 @@ class _Form:
         record = msgspec.structs.asdict(message)
         for name in self.raw:
             record[name] = bytes(record[name])
-        for name, _ in self.nested:
+        for name in self.nested:
             if record[name] is not None:
                 record[name] = msgspec.structs.asdict(record[name])
         buffer = io.BytesIO()
@@ -71,11 +82,8 @@ class _Form:
     def read(self, data: bytes) -> Message:
         record: Any = fastavro.schemaless_reader(io.BytesIO(data[_HEADER_BYTES:]), self.schema)
         for name in self.raw:
-            record[name] = msgspec.Raw(record[name])
-        for name, kind in self.nested:
-            if record[name] is not None:
-                record[name] = kind(**record[name])
-        return self.kind(**record)
+            record[name] = _as_raw(_text(record[name]))
+        return msgspec.convert(record, self.kind)
 
 
 @functools.cache
@@ -105,8 +113,11 @@ def decode(data: bytes | None) -> Message:
     if data[0] == 0:
         raise InvalidInput("the record looks like Confluent-framed Avro: set SAGASTREAM_SCHEMA_REGISTRY to read it")
     try:
-        message: Message = _from_json(data.removeprefix(_BOM))
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        message: Message = _from_json(_text(data.removeprefix(_BOM)))
+        contents.check_public(message)
+    except RecursionError:
+        raise _too_deep(data) from None
+    except (ValueError, msgspec.DecodeError) as error:
         raise InvalidInput(f"not a valid JSON message: {error!s:.500}") from None
     return message
 
@@ -118,6 +129,14 @@ def _from_avro(data: bytes) -> Message:
             raise InvalidInput("the record is neither JSON nor Avro in single-object encoding")
         raise NotDeployed(f"this release has no Avro schema with the fingerprint {data[2:_HEADER_BYTES].hex()}")
     try:
-        return form.read(data)
+        message = form.read(data)
+        contents.check(message)
     except Exception as error:  # fastavro raises whatever its reader trips over
-        raise InvalidInput(f"not a valid Avro {form.kind.__name__}: {error!r:.500}") from None
+        raise InvalidInput(f"not a valid Avro {form.kind.__name__}: {type(error).__name__}: {error!s:.500}") from None
+    if type(message) is Sweep and message.request[:_HEADER_BYTES] == form.header:
+        raise InvalidInput("a sweep carries a request, never another sweep")
+    return message
+
+
+def _too_deep(data: bytes) -> InvalidInput:
+    return InvalidInput(f"levels of nesting in the message: {depth(data)} is far over the limit ({PREFIX}MAX_NESTING)")
