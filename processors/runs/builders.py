@@ -30,6 +30,7 @@ class _Result:
 RESULT: Any = _Result()
 """As an argument of `compensate_with`, stands for the result of the step that is undone."""
 
+_MOST_RESULTS = 3  # each is a copy in the undo's arguments, which must fit in one record
 _HOW_TO_CALL = {Action: ("@app.action", "ctx.action"), Workflow: ("@app.workflow", "ctx.child")}
 
 
@@ -187,6 +188,8 @@ class Builder(Awaited, Generic[R_co]):
         action = definition_of(self._execution, function, Action)
         values = action.signature.bind(args, kwargs)
         result_as = tuple([name for name, value in values.items() if value is RESULT])
+        if len(result_as) > _MOST_RESULTS:
+            raise Refusal(f"RESULT may stand for {_MOST_RESULTS} arguments of {action.name}, not {len(result_as)}")
         for name in result_as:
             del values[name]
         data = action.signature.encode(values, result_as)

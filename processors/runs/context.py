@@ -13,6 +13,7 @@ from sagastream.processors.catalog import FailurePolicy, Version, one_of
 from sagastream.processors.runs.builders import ActionStep, Builder, ChildStep
 from sagastream.processors.runs.execution import SUSPEND, Continued, Execution, Group
 from sagastream.processors.runs.records import PARALLEL, Block
+from sagastream.processors.runs.signals import check_awaited
 from sagastream.processors.runs.values import recorded_value
 from sagastream.processors.runs.waits import First, SignalWait, Sleep, Wait
 from sagastream.schemas.durations import Duration, moment
@@ -90,6 +91,7 @@ class Context:
                 "ctx.first takes one or more of ctx.signal(...), ctx.sleep(...) and handles from "
                 "`await ctx.child(...).start()`; to bound an action, write .expires_in(...)"
             )
+        check_awaited(self._execution.run, (wait.name for wait in waits if isinstance(wait, SignalWait)))
         return First(self._execution, waits)
 
     @overload

@@ -127,6 +127,7 @@ class Execution:
                 self.busy = True
                 retries.attend(self.run, self.gated)
                 self.busy = False
+                self.check_history(0)
         except StopIteration as stop:
             self.verdict = self.verdict or self._returned(stop.value)
         except (Spinning, Halted, MemoryError, KeyboardInterrupt):

@@ -75,6 +75,8 @@ def attend(run: Run, builders: Mapping[int, Retriable]) -> None:
     for failed in asking:
         if failed.kind != SIGNAL:
             _park_or_settle(run, failed, builders[failed.of or failed.number].gate)
+    if asking and run.head.parked:
+        signals.check_awaited(run, run.head.parked)
     _retry_signalled(run, builders)
     for wait in asking:
         if wait.kind == SIGNAL and not wait.ended:

@@ -1,6 +1,6 @@
 """A run's unread signals, in one queue for each name, and the ids of the requests that it has seen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sagastream.processors.runs.run import Run
 from sagastream.schemas.errors import Failure, InvalidInput, RunClosed
@@ -69,6 +69,11 @@ def accept(run: Run, signal: Signal) -> None:
     tx.put(_queue_key(run, name), queue)
     run.emit("signal.received", {"name": name, "id": signal.id})
     run.stirred = name in (head.waits or ()) or name in (head.parked or ())
+
+
+def check_awaited(run: Run, names: Iterable[str]) -> None:
+    """The names that a run waits for stand in its record and its row."""
+    check_payload(run.tx.settings, "the names of the signals that the run awaits", ANY.encode(list(names)))
 
 
 def peek(run: Run, name: str) -> Unread | None:
