@@ -90,7 +90,7 @@ class _Writer:
         record.version, record.json, record.width = version, b"" if delete else data, len(row) - 1
         tx.put(name, record)
         key = (route,) if self.id_column else tuple(map(row.get, self.table.primary_key))
-        tx.write_row(self.table, key, Raw(data), deleted=delete)
+        tx.write_row(self.table, key, data, deleted=delete)
 
     def _total(self, column: str, cell: Any, op: str, by: Any, floor: Any) -> Any:
         if op == "start":
