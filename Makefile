@@ -34,6 +34,10 @@ soak: .venv/dev-$(STAMP)
 chaos: .venv/dev-$(STAMP)
 	$(BIN)/python tests/chaos/run.py $(ARGS)
 
+fuzz: .venv/dev-$(STAMP)
+	@$(INSTALL) '.[fuzz]'
+	$(BIN)/python tests/fuzz/run.py $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sagastream needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
