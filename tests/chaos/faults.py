@@ -1,5 +1,6 @@
 """The faults, in rounds of one or two at once, and how long work takes to resume after each round."""
 
+import contextlib
 import itertools
 import time
 
@@ -14,6 +15,7 @@ PODS = 3
 SINGLES = [("kill",), ("wipe",), ("pause",), ("timers",), ("add",), ("broker",)]
 OVERLAPS = [("kill", "pause"), ("kill", "pause"), ("kill", "wipe"), ("add", "kill"), ("broker", "kill")]
 OTHERS = [("kill",), ("kill",), ("add",), ("add",), *OVERLAPS]
+UNTIMED = [("add",), ("timers",)]  # these don't start or don't end where `strike` measures
 _TIMER_SECONDS = 3
 
 
@@ -81,12 +83,8 @@ class Faults:
 
     def _pause(self):
         yield
-        pod = self._victims.pop()
-        drops = _drops(pod)
-        pod.pause()
-        yield
-        pod.resume()
-        eventually(lambda: _drops(pod) > drops)
+        with _paused(self._victims.pop()):
+            yield
 
     def _timers(self):
         """A pause with nothing to do but timers. When it resumes, they have been fired by others."""
@@ -95,12 +93,8 @@ class Faults:
             alarms = self._ping(sleep=_TIMER_SECONDS)
             self._events.started(alarms)
             yield
-            pod = self._victims.pop()
-            drops = _drops(pod)
-            pod.pause()
-            self._events.ended(alarms)
-            pod.resume()
-            eventually(lambda: _drops(pod) > drops)
+            with _paused(self._victims.pop()):
+                self._events.ended(alarms)
         yield
 
     def _add(self):
@@ -141,6 +135,15 @@ class Faults:
         self._events.until(whole)
 
 
-def _drops(pod):
-    """How often it has found that its session had ended."""
-    return sum("Dropped out" in it["message"] and ".processors" in it["message"] for it in pod.log())
+@contextlib.contextmanager
+def _paused(pod):
+    """The block must outlast its session."""
+
+    def drops():
+        return sum("Dropped out" in it["message"] and ".processors" in it["message"] for it in pod.log())
+
+    before = drops()
+    pod.pause()
+    yield
+    pod.resume()
+    eventually(lambda: drops() > before)

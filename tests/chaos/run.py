@@ -58,11 +58,12 @@ def run(folder, seed, fault_count, transfer_count):
         times, began = defaultdict(list), time.monotonic()
         for kinds in faults.rounds(chance, fault_count):
             seconds = chaos.strike(kinds)
-            times[kinds].append(seconds)
+            if kinds not in faults.UNTIMED:
+                times[kinds].append(seconds)
             load.faults_left -= len(kinds)
             print(
                 f"{time.monotonic() - began:5.0f} s  fault {fault_count - load.faults_left:3}  {' + '.join(kinds):14}"
-                f"work resumed in {seconds:4.1f} s  {len(load.sent):7,} transfers sent",
+                f"{seconds:5.1f} s  {len(load.sent):7,} transfers sent",
                 flush=True,
             )
         load.finish()

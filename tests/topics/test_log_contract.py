@@ -146,7 +146,7 @@ def test_the_horizon_passes_a_time_only_once_earlier_input_is_handed_out(log, le
     home = partition_of(b"k", log.partitions)
     with leasing() as lease:
         own(lease, log.partitions)
-        log.append(numbered(names.SIGNALS, 20))
+        log.append(numbered(names.INTENTS, 20))
         due = wall_clock() + 1
         until(lambda: wall_clock() > due)
         records = []

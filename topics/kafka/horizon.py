@@ -4,13 +4,17 @@ import functools
 import time
 from collections.abc import Collection
 
-from sagastream.topics.kafka.cluster import Cluster
+from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.takeover import inputs_of
 from sagastream.topics.kafka.waiting import Errand
-from sagastream.topics.log import Offsets
+from sagastream.topics.log import Offsets, Place
+from sagastream.topics.names import SIGNALS
 
 _PROBE_EVERY_SECONDS = 0.02
+_FORWARDING_SECONDS = 30  # so that one stuck partition can't stop every timer of the app
+_FORWARDING_POLL_SECONDS = 0.2
 
 
 class Horizons:
@@ -19,13 +23,14 @@ class Horizons:
     One probe serves all partitions, off the polling thread. No broker's or producer's clock is involved.
     """
 
-    def __init__(self, cluster: Cluster, feed: Feed) -> None:
-        self._cluster = cluster
+    def __init__(self, catalog: Catalog, feed: Feed) -> None:
+        self._catalog = catalog
         self._feed = feed
         self._reached: dict[int, int] = {}
         self._goals: dict[int, tuple[int, Offsets]] = {}
         self._probe: tuple[int, list[int], Errand[Offsets]] | None = None
         self._next_probe = 0.0
+        self._taking_over = True
 
     def of(self, partition: int, owned: Collection[int], now: int) -> int:
         self._collect_probe()
@@ -37,16 +42,28 @@ class Horizons:
         if self._reached.get(partition, 0) > now:  # the clock stepped back, so that time is still to come
             del self._reached[partition]
         if partition not in self._goals and self._probe is None and time.monotonic() >= self._next_probe:
-            self._probe = now, list(owned), Errand(functools.partial(self._cluster.ends, inputs_of(owned)))
+            ask = self._ends_once_forwarded if self._taking_over else self._catalog.cluster.ends
+            self._probe = now, list(owned), Errand(functools.partial(ask, inputs_of(owned)))
             self._next_probe = time.monotonic() + _PROBE_EVERY_SECONDS
         return self._reached.get(partition, 0)
+
+    def _ends_once_forwarded(self, places: Collection[Place]) -> Offsets:
+        """A signal that waited out an outage on another partitioner's partition must beat its deadline too."""
+        cluster, give_up = self._catalog.cluster, time.monotonic() + _FORWARDING_SECONDS
+        ends = cluster.ends([(SIGNALS, partition) for partition in range(self._catalog.partitions)])
+        unread = [place for place, end in ends.items() if end]
+        while unread and time.monotonic() < give_up:
+            read = cluster.committed(plan.PODS, unread, stable=False)
+            if unread := [place for place in unread if place not in read or read[place].offset < ends[place]]:
+                time.sleep(_FORWARDING_POLL_SECONDS)
+        return cluster.ends(places)
 
     def _collect_probe(self) -> None:
         if self._probe is None:
             return
         at, partitions, errand = self._probe
         if (ends := errand.result()) is not None:
-            self._probe = None
+            self._probe, self._taking_over = None, False
             for partition in partitions:
                 # An earlier goal stands, or a partition with a backlog would never reach one.
                 self._goals.setdefault(partition, (at, {place: ends[place] for place in inputs_of([partition])}))
@@ -54,4 +71,4 @@ class Horizons:
     def clear(self) -> None:
         if self._probe is not None:
             self._probe[2].cancel()
-        self._reached, self._goals, self._probe = {}, {}, None
+        self._reached, self._goals, self._probe, self._taking_over = {}, {}, None, True

@@ -36,7 +36,7 @@ class KafkaLease:
         self._restore = Restore(catalog, self._tables)
         self._feed = Feed(catalog)
         self._intake = Intake(catalog, self._feed)
-        self._horizons = Horizons(catalog.cluster, self._feed)
+        self._horizons = Horizons(catalog, self._feed)
         self._transactions = Transactions(catalog, topics)
         self._bell = Bell()
 
