@@ -41,12 +41,13 @@ def running(run):
 
 
 @contextlib.contextmanager
-def serving(site, faust_app):
+def serving(site, faust_app, address=None):
     if type(faust_app) is faust.App:
-        with running(lambda stop: asyncio.run(run_until(faust_app, stop, 1))):
+        with running(lambda stop: run_until(faust_app, lambda: asyncio.sleep(0), stop, 1)):
             yield
         return
-    settings = Settings.load(url=f"kafka://{site.address}", state=str(site.folder), partitions=2, drain_timeout=1)
+    url = f"kafka://{address or site.address}"
+    settings = Settings.load(url=url, state=str(site.folder), partitions=2, drain_timeout=1)
     log = hosts.open_log(site.app, settings, processes=False)
     with (
         contextlib.closing(Session(site.app, settings, log, cache=None, owns_log=True)) as session,

@@ -15,12 +15,11 @@ from sagastream.processors.catalog import Catalog, suggestion
 from sagastream.processors.downstream.agents.credentials import credentials
 from sagastream.processors.downstream.agents.retries import Agent
 from sagastream.processors.downstream.agents.streams import InHand, Stream
-from sagastream.processors.downstream.agents.topics import Row, Topic, event_schema, row_schema
+from sagastream.processors.downstream.agents.topics import Topic, event_schema, row_schema
 from sagastream.processors.downstream.agents.transport import Transport
 from sagastream.processors.inbox import RETRY_SECONDS
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Failure, Unavailable, UsageError
-from sagastream.schemas.events import Event
 from sagastream.schemas.settings import Settings, kafka_properties
 from sagastream.topics import dead_letters, names
 from sagastream.topics.kafka import catalog as kafka
@@ -51,13 +50,13 @@ class FaustApp(faust.App, Generic[C]):
         self.sensors.add(InHand())
         self._catalog = catalog
         self._served: tuple[Log, C] | None = None
-        self.events: faust.TopicT[Event] = self._typed(names.EVENTS, event_schema())
+        self.events: faust.TopicT = self._typed(names.EVENTS, event_schema())
         self._projections = {it.name: self._typed(names.projection(it.name), row_schema(it)) for it in catalog.tables}
 
     def _typed(self, name: str, schema: Any) -> Topic:
         return Topic(self, topics=[plan.full_name(self._catalog.name, name)], schema=schema)
 
-    def projection(self, table: str) -> faust.TopicT[Row]:
+    def projection(self, table: str) -> faust.TopicT:
         """A table's changes, each a whole row. `runs` and `sagas` are built in."""
         if table not in self._projections:
             hint = suggestion(table, self._projections)

@@ -1,6 +1,8 @@
 """An agent that raises is started again with the same events, as a listener is, and then they are dead-lettered."""
 
+import asyncio
 import logging
+from collections.abc import Awaitable
 from typing import Any
 
 import faust
@@ -12,13 +14,11 @@ from sagastream.schemas.errors import Unavailable
 
 logger = logging.getLogger("sagastream.agents")
 
+Failures = dict[tuple[TP, int], int]  # by partition and offset
 
-class Agent(faust.Agent[Any]):
+
+class Agent(faust.Agent):
     app: Any
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._failures: dict[int, dict[tuple[TP, int], int]] = {}  # for each actor, of the records it last failed on
 
     def stream(self, *args: Any, **kwargs: Any) -> Any:
         stream: Any = super().stream(*args, **kwargs)
@@ -26,33 +26,42 @@ class Agent(faust.Agent[Any]):
         stream.work_in(Shift())
         return stream
 
-    async def _prepare_actor(self, aref: Any, beacon: Any) -> Any:
-        actor: Any = await super()._prepare_actor(aref, beacon)
-        actor.stream.shift.task = actor.actor_task
-        return actor
+    async def _execute_actor(self, coro: Awaitable[Any], aref: Any) -> None:
+        """Faust's supervisor can miss a crash for seconds, and restarts an agent on a stream that it has used up."""
+        await super()._execute_actor(self._persist(coro, aref), aref)
 
-    async def _replace_actor(self, service: Any, index: int) -> Any:
-        shift: Shift = service.stream.shift
-        for stream in shift.streams:
-            await stream.stop()
-        error = shift.error or service.crash_reason
-        if isinstance(error, Exception):
-            await self.sleep(await self._blame(shift, error, index))
-        for stream in shift.streams:
-            self._put_back(stream)
-        # A new stream on the old channel, since the agent's function will build its chain again.
-        channel = service.stream.channel
-        actor: Any = await self._start_one(index=index, active_partitions=service.active_partitions, channel=channel)
-        actor.stream.shift.channels = shift.channels  # its task hasn't run yet
-        return actor
+    async def _persist(self, work: Awaitable[Any], actor: Any) -> None:
+        failures: Failures = {}
+        while (error := await _outcome(work, shift := actor.stream.shift)) is not None:
+            for stream in shift.streams:
+                await stream.stop()
+            if self._on_error is not None:
+                await self._on_error(self, error)
+            failures, pause = await self._blame(shift, error, failures)
+            await asyncio.sleep(pause)
+            for stream in shift.streams:
+                self._put_back(stream)
+            work = self._renew(actor)
 
-    async def _blame(self, shift: Shift, error: Exception, index: int) -> float:
-        """Counts a failure against the events in hand, gives up on those with no try left, and says how long to wait."""
+    def _renew(self, actor: Any) -> Awaitable[Any]:
+        """Calls the agent's function with a new stream on the old channels, since it will build its chain again."""
+        old = actor.stream
+        fresh: Any = self(index=actor.index, active_partitions=actor.active_partitions, channel=old.channel)
+        fresh.stream.shift.channels = old.shift.channels
+        actor.stream, actor.it = fresh.stream, fresh.it
+        for service in (old, fresh):
+            self.beacon.discard(service.beacon)
+        return actor if isinstance(actor, Awaitable) else self._slurp(actor, aiter(actor))
+
+    async def _blame(self, shift: Shift, error: Exception, earlier: Failures) -> tuple[Failures, float]:
+        """Counts a failure against the events in hand, gives up on those with no try left, and returns the pause."""
+        outage = isinstance(error, Unavailable)
+        trace = None if earlier or outage else error
+        logger.warning("agent %s failed, and starts again: %r", self.name, error, exc_info=trace)
         stream = next((stream for stream in reversed(shift.streams) if stream.in_hand), None)
-        if stream is None or isinstance(error, Unavailable):  # no event's fault
-            return BACKOFF_SECONDS[1]
-        earlier = self._failures.get(index, {})
-        failures = self._failures[index] = {}
+        if stream is None or outage:  # no event's fault
+            return earlier, BACKOFF_SECONDS[1]
+        failures: Failures = {}
         for event in _unfinished(stream):
             place = event.message.tp, event.message.offset
             if (count := earlier.get(place, 0) + 1) <= len(BACKOFF_SECONDS):
@@ -60,10 +69,7 @@ class Agent(faust.Agent[Any]):
             else:
                 await self.app.dead_letter(event.message, error, f"agent {self.name}")
                 await stream.ack(event)
-        if not failures:
-            return 0
-        logger.warning("agent %s failed, and will be given the same events again: %r", self.name, error)
-        return BACKOFF_SECONDS[max(failures.values()) - 1]
+        return failures, BACKOFF_SECONDS[max(failures.values()) - 1] if failures else 0
 
     def _put_back(self, stream: Stream) -> None:
         events = _unfinished(stream)
@@ -75,5 +81,19 @@ class Agent(faust.Agent[Any]):
         channel.queue._queue.extendleft(reversed(events))
 
 
-def _unfinished(stream: Stream) -> list[EventT]:
+async def _outcome(work: Awaitable[Any], shift: Shift) -> Exception | None:
+    """What ended the shift, or None if the agent returned."""
+    shift.task = asyncio.ensure_future(work)
+    try:
+        await shift.task
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return shift.error or RuntimeError("something that the agent awaited was cancelled")
+    except Exception as error:
+        return error
+    return None
+
+
+def _unfinished(stream: Stream) -> list[EventT[Any]]:
     return [event for event in stream.in_hand.values() if not event.message.acked]

@@ -25,7 +25,7 @@ class Shift:
 class Stream(faust.Stream[Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.in_hand: dict[int, EventT] = {}
+        self.in_hand: dict[int, EventT[Any]] = {}
         self.shift = Shift()
 
     def work_in(self, shift: Shift) -> None:
@@ -57,7 +57,7 @@ class Stream(faust.Stream[Any]):
         self.current_event = None
         await super().on_stop()
 
-    async def ack(self, event: EventT) -> bool:
+    async def ack(self, event: EventT[Any]) -> bool:
         """`take` and its kin call this for their batch even as they are torn down."""
         if isinstance(sys.exception(), GeneratorExit | asyncio.CancelledError):
             return False
@@ -81,13 +81,15 @@ class Stream(faust.Stream[Any]):
 class InHand(faust.Sensor):
     """Keeps each stream's `in_hand`: the events that it has taken from its channel and not acknowledged."""
 
-    def on_stream_event_in(self, tp: TP, offset: int, stream: StreamT[Any], event: EventT) -> None:
+    def on_stream_event_in(self, tp: TP, offset: int, stream: StreamT[Any], event: EventT[Any]) -> None:
         if isinstance(stream, Stream):
             in_hand = stream.in_hand
             while in_hand and in_hand[oldest := next(iter(in_hand))].message.acked:  # by `event.ack()`
                 del in_hand[oldest]
             in_hand[id(event)] = event
 
-    def on_stream_event_out(self, tp: TP, offset: int, stream: StreamT[Any], event: EventT, state: Any = None) -> None:
+    def on_stream_event_out(
+        self, tp: TP, offset: int, stream: StreamT[Any], event: EventT[Any], state: Any = None
+    ) -> None:
         if isinstance(stream, Stream):
             stream.in_hand.pop(id(event), None)

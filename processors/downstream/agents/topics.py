@@ -52,7 +52,7 @@ def row_schema(table: Table) -> faust.Schema[str, Row]:
     return _Schema(dict, read)
 
 
-class Topic(faust.Topic[Any]):
+class Topic(faust.Topic):
     """A record that can't be decoded is dead-lettered before Faust acknowledges it, and no agent hears of it."""
 
     app: Any

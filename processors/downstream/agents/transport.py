@@ -6,10 +6,21 @@ from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
+from mode.threads import WorkerThread
+
+
+class _Daemon(WorkerThread):
+    """One that is still waiting for a dead broker mustn't keep a stopped pod's process alive."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
 
 
 class CommittedReads(driver.AIOKafkaConsumerThread):
     """Faust reads aborted records unless exactly-once is on, and that mode fails at shutdown on Kafka 4."""
+
+    Worker = _Daemon
 
     def _create_consumer(self, loop: Any) -> Any:
         consumer = super()._create_consumer(loop)

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import faust
@@ -19,37 +20,69 @@ logger = logging.getLogger("sagastream.agents")
 C = TypeVar("C")
 
 _CHECK_SECONDS = 0.1
+_LEAVING_SECONDS = 10  # for the last commit and for leaving the group, once the drain is over
+_QUIET_SECONDS = 10
+
+
+class _Seldom(logging.Handler):
+    """While a broker is down, aiokafka logs dozens of errors a second. One now and then says as much."""
+
+    _next = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if time.monotonic() >= self._next:
+            self._next = time.monotonic() + _QUIET_SECONDS
+            logger.warning("the agents' Kafka client: %s", record.getMessage())
+
+
+def _quieten() -> None:
+    for name in ("faust", "mode", "aiokafka"):  # they report each step of each rebalance, in tables
+        logging.getLogger(name).setLevel(logging.WARNING)
+    client = logging.getLogger("aiokafka")
+    client.handlers, client.propagate = [_Seldom()], False
 
 
 def run_agents(app: FaustApp[C], settings: Settings, log: Log, connect: Callable[[], C], stop: threading.Event) -> None:
     """Until `stop` is set. `connect` makes the agents' client, on their event loop."""
-    if settings.log_level == "info":  # they report each step of each rebalance, in tables
-        for name in ("faust", "mode", "aiokafka"):
-            logging.getLogger(name).setLevel(logging.WARNING)
+    if settings.log_level in ("info", "warning"):
+        _quieten()
 
-    async def run() -> None:
+    async def bind() -> None:
         client = connect()
         while not stop.is_set():
             try:
-                app.bind(settings, log, client)
+                return app.bind(settings, log, client)
             except Unavailable as error:
                 logger.warning("the agents can't start yet, and will keep trying: %s", error)
                 await asyncio.sleep(RETRY_SECONDS)
-            else:
-                return await run_until(app, stop, settings.drain_timeout / 1000)
 
-    asyncio.run(run())
+    run_until(app, bind, stop, settings.drain_timeout / 1000)
 
 
-async def run_until(app: faust.App, stop: threading.Event, drain_seconds: float) -> None:
-    starting = asyncio.ensure_future(app.start())  # which lasts until the tables are recovered
-    try:
+def run_until(app: faust.App, prepare: Callable[[], Awaitable[None]], stop: threading.Event, drain: float) -> None:
+    async def work() -> None:
+        await prepare()
+        if stop.is_set():
+            return
+        starting = asyncio.ensure_future(app.start())  # which lasts until the tables are recovered
         while not stop.is_set():
             if error := app.crash_reason or (starting.done() and starting.exception()):
                 raise Halted(f"the Faust agents stopped: {error!r}") from error
             await asyncio.sleep(_CHECK_SECONDS)
+
+    runner = asyncio.Runner()
+    try:
+        runner.run(work())
     finally:
-        # Faust waits without limit for the events in hand. Those it is made to forget are read again, not committed.
-        asyncio.get_running_loop().call_later(drain_seconds, lambda: app.consumer.unacked.clear())
-        await app.stop()
-        starting.cancel()
+        if not app.started or runner.run(_drain(app, drain)):
+            runner.close()
+        else:  # closing would wait for the same tasks
+            logger.warning("the agents couldn't leave in time, so what they hadn't committed will be read again")
+
+
+async def _drain(app: faust.App, seconds: float) -> bool:
+    """Whether the app stopped. Faust itself waits without limit, for the events in hand and for the broker."""
+    # Events that it is made to forget are read again, not committed.
+    asyncio.get_running_loop().call_later(seconds, lambda: app.consumer.unacked.clear())
+    stopped, _ = await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=seconds + _LEAVING_SECONDS)
+    return bool(stopped)

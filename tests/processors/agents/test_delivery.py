@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import threading
 
-from support.agents import name_of, serving, stock_faust, transact
+from support.agents import event, name_of, serving, stock_faust, transact
 from support.hosts import eventually
+from support.kafka import Site
 
 from sagastream import App, Unavailable
 from sagastream.processors.downstream.agents.transport import CommittedReads
 from sagastream.topics.log import read_until
+from scripts.kafka import Cluster
 
 WITH_GAPS = ("a", "!aborted", "b", "c")  # at 0, 2, 4 and 6, each with a marker after it
 
@@ -127,13 +129,13 @@ def test_batches_filters_and_regrouped_streams_lose_nothing_when_they_raise(site
     async def batches(events):
         async for batch in events.take(2, within=0.2):
             fail_once("take", batch[0].id)
-            done["take"] += [event.id for event in batch]
+            done["take"] += [each.id for each in batch]
 
     @faust_app.agent(faust_app.events, name="regrouped")
     async def regrouped(events):
-        async for event in events.filter(lambda it: fail_once("filter", it.id)).group_by(lambda it: "x", name="x"):
-            fail_once("group_by", event.id)
-            done["group_by"].append(event.id)
+        async for each in events.filter(lambda it: fail_once("filter", it.id)).group_by(lambda it: "x", name="x"):
+            fail_once("group_by", each.id)
+            done["group_by"].append(each.id)
 
     transact(site, "a b c")
     with serving(site, faust_app):
@@ -148,10 +150,10 @@ def test_an_event_that_is_still_at_work_holds_the_commit_back_even_at_shutdown(s
 
     @faust_app.agent(faust_app.events, name="slow", concurrency=2)
     async def agent(events):
-        async for event in events:
-            if event.id == "slow":
+        async for each in events:
+            if each.id == "slow":
                 await asyncio.Event().wait()
-            if event.id == "last":
+            if each.id == "last":
                 last.set()
 
     transact(site, "a slow b last")
@@ -178,3 +180,20 @@ def test_a_second_pod_takes_its_share_while_an_event_is_failing(site, faust_app)
             mended.set()
             eventually(lambda: committed(site) == 3)
     assert "c" in seen[0] + seen[1]
+
+
+def test_agents_outlive_a_broker_restart_and_stop_while_it_is_down(java, app_name, tmp_path, faust_app, caplog):
+    with Cluster(tmp_path / "kafka") as cluster, Site(cluster.address, app_name, tmp_path) as site:
+        [broker], log = cluster.brokers, site.log()
+        seen = collect(
+            faust_app, lambda name: name != "b" and seen.count(name) == 1 and broker.kill()
+        )  # before its commit
+        log.append([("events", 0, b"k", event("a"), None)])
+        with serving(site, faust_app):
+            eventually(lambda: broker.process is None and "the agents' Kafka client" in caplog.text)
+            broker.start()
+            log.append([("events", 0, b"k", event("b"), None)])
+            eventually(lambda: "b" in seen and committed(site) == 2)
+            log.append([("events", 0, b"k", event("c"), None)])
+            eventually(lambda: "c" in seen)
+    assert "couldn't leave in time" in caplog.text

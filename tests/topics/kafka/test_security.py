@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
+from support.agents import event, serving
 from support.kafka import Pod, Site, kafka_log, keys_of, put, to
 from support.logs import everything, gather, share, until, values
 
+from sagastream import App
 from sagastream.schemas.errors import Halted, Unavailable, UsageError
 from sagastream.topics.names import EVENTS, INTENTS, REPLIES
 from scripts.kafka import Cluster, free_ports
@@ -119,3 +121,20 @@ def test_a_wrong_password_is_named_as_the_cause_and_not_repeated(signed_in):
 def test_an_untrusted_certificate_is_named_as_the_cause(signed_in):
     with pytest.raises(Unavailable, match="certificate"):
         signed_in(call_timeout=3, SSL_CA_LOCATION="probe").append([to(INTENTS, b"x")])
+
+
+def test_faust_agents_sign_in_with_the_same_properties(secured, site, signed_in):
+    allow(site, ResourceType.GROUP, AclOperation.READ)
+    allow(site, ResourceType.TOPIC, AclOperation.ALL)
+    log = signed_in()
+    until(lambda: admitted(log))
+    log.append([to(EVENTS, event("a"))])
+    faust_app, seen = App(site.app).faust(), []
+
+    @faust_app.agent(faust_app.events)
+    async def agent(events):
+        async for each in events:
+            seen.append(each.id)
+
+    with serving(site, faust_app, secured[1]):
+        until(lambda: seen == ["a"])
