@@ -1,8 +1,10 @@
 """Input from Confluent's own serializer."""
 
 import json
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
@@ -17,8 +19,8 @@ def record(name, /, **fields):
     return {"type": "record", "name": name, "fields": [{"name": it, "type": kind} for it, kind in fields.items()]}
 
 
-TEXT = ["null", "string"]
-MESSAGE = record("Message", type="string", workflow=TEXT, run_id=TEXT, args=TEXT, name=TEXT, payload=TEXT)
+MANUAL = Path(__file__).parents[3] / "docs" / "registry.md"
+MESSAGE = json.loads(re.search("```json(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
 AMOUNT = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
 ORDER = record("Order", amount=AMOUNT, at={"type": "long", "logicalType": "timestamp-millis"})
 
@@ -53,12 +55,12 @@ def test_nested_records_references_and_json_text_are_read(host, app, registry):
     typed = json.dumps(record("Start", type="string", workflow="string", run_id="string", args="Order"))
     args = {"amount": Decimal("12.50"), "at": datetime(2026, 5, 1, tzinfo=UTC)}
     message = {"type": "start", "workflow": "order", "run_id": "o1", "args": args}
-    signal = {"type": "signal", "run_id": "o1", "name": "go", "payload": "now"}
+    signal = {"type": "signal", "run_id": "o1", "name": "go", "payload": {"n": 1}}
     host.produce("signals", registry.encode("in", MESSAGE, signal))
     schema = Schema(typed, "AVRO", [SchemaReference("Order", "order", 1)])
     host.produce("intents", registry.encode("typed", schema, message))
     host.produce("intents", start(registry, "e1"))
-    assert (result(host, "o1"), result(host, "e1")) == ("12.50 2026-05-01 now", "hi")
+    assert (result(host, "o1"), result(host, "e1")) == ("12.50 2026-05-01 {'n': 1}", "hi")
 
 
 def test_bad_input_is_dead_lettered_with_its_cause_and_its_original_bytes(host, app, registry, monkeypatch):
