@@ -2,11 +2,12 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from random import Random
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.partition import NEVER, Partition
+from sagastream.processors.runs.guard import fence
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.processors.tx import Tx
@@ -17,12 +18,14 @@ from sagastream.schemas.messages import Outcome
 from sagastream.schemas.settings import Settings
 from sagastream.state.store import Changes
 from sagastream.topics import names
-from sagastream.topics.log import BY_KEY, Aborted, Lease, Output, Poll
+from sagastream.topics.log import BY_KEY, Aborted, Lease, Output, Poll, Record
 from sagastream.topics.partitioning import partition_of
 
 logger = logging.getLogger("sagastream.pod")
 
 _SMALLEST_BATCH = 256
+_SPARE_SLOTS = 4  # one in so many is left for the smallest batches, which are taken however busy the pod is
+_TURN_SECONDS = 0.4  # spent on input; well below the age at which a task must be claimed
 _HORIZON_SECONDS = 0.005  # between looks at a deadline that waits for its partition's input
 _TIMEOUT_SECONDS = 0.05  # between looks at running actions' timeouts
 
@@ -52,6 +55,7 @@ class Pod:
         self._random = random or Random()
         self._now = 0
         self._tasks_per_record = 1.0
+        self._seconds_per_record = 0.0
         self._locate: Callable[[str], int] = (
             (lambda key: 0) if partitions == 1 else (lambda key: partition_of(key.encode(), partitions))
         )
@@ -71,18 +75,22 @@ class Pod:
             partition.tx.now = self._now
 
         self.slots.outcomes += self._runner.collect()
-        outputs, unplaced = self._apply_outcomes()
-        wanted = self.slots.wanted
-        for record in poll.records:
-            self.owned[record.partition].receive(record)
-        if poll.records:
-            self._tasks_per_record = (self.slots.wanted - wanted) / len(poll.records)
-        for number, partition in self.owned.items():
-            if partition.wake_at <= self._now and not self.draining:
-                partition.fire_timers(self._lease.horizon(number, self._now))
-
-        self.stats.messages += len(poll.records)
+        with fence():
+            outputs, unplaced = self._apply_outcomes()
+            if poll.records:
+                self._apply_input(poll.records)
+            for number, partition in self.owned.items():
+                if partition.wake_at <= self._now and not self.draining:
+                    partition.fire_timers(self._lease.horizon(number, self._now))
         return self._commit(outputs, unplaced) or bool(poll.lost or poll.gained)
+
+    def _apply_input(self, records: Sequence[Record]) -> None:
+        began, wanted, owned = time.monotonic(), self.slots.wanted, self.owned
+        for record in records:
+            owned[record.partition].receive(record)
+        self.stats.messages += len(records)
+        self._tasks_per_record = (self.slots.wanted - wanted) / len(records)
+        self._seconds_per_record = (time.monotonic() - began) / len(records)
 
     def _poll(self, timeout: float) -> Poll:
         self.slots.outcomes += self._runner.collect()
@@ -97,9 +105,10 @@ class Pod:
         return self._lease.poll(timeout, 0 if self.draining else self._batch(), alert=busy)
 
     def _batch(self) -> int:
-        """As much input as is likely to find free slots, since a task that doesn't must go through its topic."""
-        free = self._runner.room("") - len(self.slots.outcomes)
-        return min(self._settings.batch, max(_SMALLEST_BATCH, int(free / max(self._tasks_per_record, 0.001))))
+        """As much input as is likely to find free slots and to be applied soon. Other tasks go through their topic."""
+        free = self._runner.room("") - len(self.slots.outcomes) - self._settings.slots // _SPARE_SLOTS
+        fits = min(free / max(self._tasks_per_record, 1e-3), _TURN_SECONDS / max(self._seconds_per_record, 1e-7))
+        return min(self._settings.batch, max(_SMALLEST_BATCH, int(fits)))
 
     def _reassign(self, poll: Poll) -> None:
         for number in poll.lost:

@@ -1,7 +1,7 @@
 """Which partition a key belongs to: Java's murmur2, as its default partitioner computes it."""
 
+from collections.abc import Callable
+
 from confluent_kafka import murmur2
 
-
-def partition_of(key: bytes, partitions: int) -> int:
-    return murmur2(key, partitions)
+partition_of: Callable[[bytes, int], int] = murmur2  # of a key, given how many partitions there are

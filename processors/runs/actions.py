@@ -49,7 +49,9 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
     if action is None:
         _block(run, step, Failure("NotDeployed", f"this code has no action {step.name!r}"), 0)
         return
-    if step.attempt > _tries(action, step):  # its last failure came to a pod that lacked the action
+    if step.error is not None and step.attempt > _tries(
+        action, step
+    ):  # its last failure came to a pod that lacked the action
         step.attempt -= 1
         run.end(step, FAILED, step.error)
         return
@@ -58,7 +60,8 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
         _wait(run, step, _SUSPECT_BACKOFF)
         return
 
-    _set_state(run, step, RUNNING, 0)
+    if step.delivery or step.state != RUNNING or step.deadline:
+        _set_state(run, step, RUNNING, 0)
     step.delivery = step.sent = step.delivery + 1
     step.unreported += (step.delivery,)
     assert step.args is not None
@@ -80,7 +83,9 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
         action.timeout,
         tx.now,
         head.tenant,
-        trace=head.trace,
+        None,
+        None,
+        head.trace,
     )
     if step.kind == COMPENSATION:
         undone = run.step(step.of)

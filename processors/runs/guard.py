@@ -1,12 +1,13 @@
 """What surrounds workflow code while it runs: asyncio is fenced off, and a watchdog interrupts a spin."""
 
 import asyncio
+import contextlib
 import ctypes
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from sagastream.schemas.errors import UsageError
@@ -45,6 +46,7 @@ class _NoLoop:
 
 _NO_LOOP: Any = _NoLoop()
 _running: dict[int, Watched] = {}  # by thread
+_fenced: set[int] = set()
 _interrupted: set[int] = set()
 _interrupting = threading.Lock()
 _watchdog: threading.Thread | None = None
@@ -54,16 +56,29 @@ def in_workflow() -> bool:
     return threading.get_ident() in _running
 
 
+@contextlib.contextmanager
+def fence() -> Iterator[None]:
+    """Fences asyncio off for this thread. That takes system calls, so a pod does it once for a whole turn."""
+    thread, loop = threading.get_ident(), asyncio._get_running_loop()
+    asyncio._set_running_loop(_NO_LOOP)
+    _fenced.add(thread)
+    try:
+        yield
+    finally:
+        _fenced.discard(thread)
+        asyncio._set_running_loop(loop)
+
+
 def guarded(watched: Watched, function: Callable[[], T]) -> T:
     thread = threading.get_ident()
-    loop = asyncio._get_running_loop()
-    asyncio._set_running_loop(_NO_LOOP)
+    if thread not in _fenced:
+        with fence():
+            return guarded(watched, function)
     _running[thread] = watched
     try:
         return function()
     finally:
         _running.pop(thread, None)
-        asyncio._set_running_loop(loop)
         if _interrupted:
             with _interrupting:
                 if thread in _interrupted:

@@ -93,9 +93,6 @@ class Runs:
             raise RunNotFound(f"there is no run {run_id!r:.200}")
         return run
 
-    def _advance(self, run: Run) -> None:
-        progress.advance(run, self._coroutines)
-
     def _start(self, run_id: str, start: Start) -> None:
         tx = self._tx
         try:
@@ -116,7 +113,7 @@ class Runs:
         if start.caller is not None:
             tx.reply(start, run_id)
             lifecycle.watch(run, start.caller, start.call + 1)
-        self._advance(run)
+        progress.advance(run, self._coroutines)
 
     def _refuse_start(self, run_id: str, start: Start, failure: msgspec.Raw) -> None:
         if (link := start.parent) is not None:
@@ -158,7 +155,7 @@ class Runs:
             progress.reconsider(run, step, had_result=had_result)
         elif step.kind == CHILD and not step.ended:
             rollback.relist(run, step)
-        self._advance(run)
+        progress.advance(run, self._coroutines)
         return answer
 
     def _close(self, run_id: str, close: Close) -> None:
@@ -166,19 +163,19 @@ class Runs:
         if run is not None and run.head.incarnation == close.incarnation:
             why = Failure("ParentClosed", "its parent closed while it was in flight")
             if lifecycle.cancel(run, close.status, why, compensate=close.compensate):
-                self._advance(run)
+                progress.advance(run, self._coroutines)
 
     def _signal(self, run_id: str, signal: Signal) -> None:
         run = self._open(run_id)
         signals.accept(run, signal)
         self._tx.reply(signal)
-        self._advance(run)
+        progress.advance(run, self._coroutines)
 
     def _cancel(self, run_id: str, cancel: Cancel) -> None:
         run = self._open(run_id)
         why = Failure("RunCancelled", (cancel.reason or "the run was cancelled")[:_REMARK_CHARACTERS])
         self._tx.reply(cancel, lifecycle.cancel(run, CANCELLED, why, compensate=cancel.compensate))
-        self._advance(run)
+        progress.advance(run, self._coroutines)
 
     def _resume(self, run_id: str, resume: Resume) -> None:
         run = self._open(run_id)
@@ -190,13 +187,13 @@ class Runs:
                     if step.state == BLOCKED:
                         actions.deliver(run, step)
             rollback.resume(run)
-            self._advance(run)
+            progress.advance(run, self._coroutines)
 
     def _resolve(self, run_id: str, resolve: Resolve) -> None:
         run = self._open(run_id)
         if not signals.repeats(run, "resolve", resolve.id):
             rollback.resolve(run, resolve.step, resolve.note[:_REMARK_CHARACTERS])
-            self._advance(run)
+            progress.advance(run, self._coroutines)
         self._tx.reply(resolve)
 
     def _watch(self, run_id: str, watch: Watch) -> None:
@@ -231,7 +228,7 @@ class Runs:
         for step in steps:
             if 0 < step.wake <= due:
                 self._wake_step(run, step)
-        self._advance(run)
+        progress.advance(run, self._coroutines)
 
     def _wake_step(self, run: Run, step: Step) -> None:
         if step.kind in _DELIVERED:
@@ -251,14 +248,14 @@ class Runs:
         for step in steps:
             if not step.ended and step.kind in _DELIVERED:
                 actions.recover(run, step)
-        self._advance(run)
+        progress.advance(run, self._coroutines)
 
     def replay(self, record_key: str) -> None:
         """Runs a run's code against its history now, instead of when something next happens to it."""
         run = self._open(record_key[1:])
         if not run.head.closing and run.head.blocked is None:
             run.stirred = True
-            self._advance(run)
+            progress.advance(run, self._coroutines)
 
     @staticmethod
     def _unblock(run: Run) -> None:

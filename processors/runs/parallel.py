@@ -11,7 +11,8 @@ def settle(run: Run, attempt: Step) -> None:
     declared.final = attempt.number
     attempt.args = declared.args = None
     run.change(declared)
-    run.change(attempt)
+    if attempt is not declared:
+        run.change(attempt)
     if not declared.block:
         run.stirred = True
         return

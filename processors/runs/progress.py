@@ -10,7 +10,8 @@ from sagastream.processors.runs.run import Run, brief
 def advance(run: Run, coroutines: Coroutines) -> None:
     head = run.head
     while True:
-        _take_endings(run)
+        if run.just_ended:
+            _take_endings(run)
         if head.closing is None:
             if not run.stirred or head.blocked is not None or head.reached <= head.first:
                 break
@@ -41,19 +42,19 @@ def _obey(run: Run, verdict: Verdict) -> None:
             lifecycle.continue_as_new(run, workflow, args)
 
 
-def _take_endings(run: Run, *, leaving: bool = False) -> None:
-    while run.just_ended:
-        step = run.just_ended.popleft()
+def _take_endings(run: Run, leaving: bool = False) -> None:
+    for step in run.just_ended:  # which may grow meanwhile
         if step.kind in (ACTION, INTENT, CHILD):
-            _step_ended(run, step, goes_on=run.head.closing is None and not leaving)
+            _step_ended(run, step, run.head.closing is None and not leaving)
         elif step.kind == COMPENSATION:
             step.args = None
             rollback.undo_ended(run, step)
             if step.block:
                 parallel.undo_ended(run, step)
+    run.just_ended.clear()
 
 
-def _step_ended(run: Run, step: Step, *, goes_on: bool) -> None:
+def _step_ended(run: Run, step: Step, goes_on: bool) -> None:
     if step.kind != CHILD:
         payload = {"step": step.number, "action": step.name, "attempt": step.attempt}
         if step.state == COMPLETED:

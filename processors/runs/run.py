@@ -1,13 +1,12 @@
 """One run while a message is applied to it: its steps, wherever they are stored, and its events."""
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 
 import msgspec
 
 from sagastream.processors.catalog import Catalog
-from sagastream.processors.runs.records import BLOCKED, Head, Step
+from sagastream.processors.runs.records import BLOCKED, RUNNING, Head, Step
 from sagastream.processors.tx import Tx
 from sagastream.schemas.errors import Failure
 from sagastream.schemas.events import Event
@@ -18,30 +17,30 @@ _INLINE_BYTES = 2_048
 
 
 class Run:
-    __slots__ = ("_changed", "catalog", "head", "id", "just_ended", "republish", "stirred", "tx")
+    __slots__ = ("_changed", "_inline_from", "catalog", "head", "id", "just_ended", "republish", "stirred", "tx")
 
     def __init__(self, catalog: Catalog, tx: Tx, run_id: str, head: Head) -> None:
         self.catalog = catalog
         self.tx = tx
         self.id = run_id
         self.head = head
-        self.just_ended: deque[Step] = deque()  # steps whose ending the run has yet to act on
+        self.just_ended: list[Step] = []  # steps whose ending the run has yet to act on
         self.stirred = False  # its code may be able to go on
         self.republish = False  # a column of its row, other than the status, has changed
         self._changed: dict[int, Step] = {}  # steps that have records of their own
+        self._inline_from = head.count - len(head.steps)
         if tx.now > head.clock:
             head.clock = tx.now
 
     def find(self, number: int) -> Step | None:
         """None for a step that `continue_as_new` has dropped."""
-        head = self.head
-        if number >= head.count or number < 0:
-            return None
-        if head.count - number <= len(head.steps):
-            return head.steps[number - head.count]
-        return self.tx.get(self.step_key(number), Step)
+        if number < self._inline_from:
+            return self.tx.get(self.step_key(number), Step)
+        return self.head.steps[number - self._inline_from] if number < self.head.count else None
 
     def step(self, number: int) -> Step:
+        if number >= self._inline_from:
+            return self.head.steps[number - self._inline_from]
         step = self.find(number)
         assert step is not None, f"run {self.id} has no step {number}"
         return step
@@ -65,7 +64,7 @@ class Run:
     def add(self, kind: str, name: str, args: bytes | None = None) -> Step:
         """Opens the next step."""
         head = self.head
-        step = Step(0, False, head.count, kind, name, head.clock, args=args)
+        step = Step(0, False, head.count, kind, name, head.clock, RUNNING, args)
         head.steps.append(step)
         head.count += 1
         head.open += 1
@@ -75,7 +74,7 @@ class Run:
 
     def change(self, step: Step) -> None:
         """Call this for each step that a message changes, other than by `add` or `end`."""
-        if self.head.count - step.number > len(self.head.steps):
+        if step.number < self._inline_from:
             self._changed[step.number] = step
 
     def keep_result(self, step: Step, result: bytes) -> None:
@@ -121,14 +120,15 @@ class Run:
         for step in head.steps:
             self._changed[step.number] = step
             self.tx.put(self.step_key(step.number), step)
-        head.steps, head.weight = [], 0
+        head.steps, head.weight, self._inline_from = [], 0, head.count
 
     def save(self) -> None:
         head, tx = self.head, self.tx
         if head.weight > _INLINE_BYTES or len(head.steps) > _INLINE_STEPS:
             self.spill()
-        for number, step in self._changed.items():
-            tx.put(self.step_key(number), step, step.wake, step.direct or step.state == BLOCKED)
+        if self._changed:
+            for number, step in self._changed.items():
+                tx.put(self.step_key(number), step, step.wake, step.direct or step.state == BLOCKED)
 
         due, live = head.deadline, head.blocked is not None
         if head.open:

@@ -5,6 +5,8 @@ import contextlib
 import os
 import threading
 
+import uvloop
+
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, since a fork doesn't copy the thread
 
@@ -13,7 +15,7 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         loop = _loops.get(os.getpid())
         if loop is None:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop = _loops[os.getpid()] = uvloop.new_event_loop()
             threading.Thread(target=_run, args=(loop,), name="sagastream-actions", daemon=True).start()
         return loop
 
