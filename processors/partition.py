@@ -38,8 +38,8 @@ class Partition:
         self._partitions = partitions
         self._holding = Holding(tx)
         self.runs = Runs(catalog, tx, self._holding, live_bytes)
-        self._machines: list[Machine] = [self.runs, Entities(catalog.entities, tx), Rows(catalog.entities.tables, tx)]
-        self._machines.append(Replays(tx))
+        entities, rows = Entities(catalog.entities, tx), Rows(catalog.entities.tables, tx)
+        self._machines: list[Machine] = [self.runs, entities, entities.intents, rows, Replays(tx)]
         self._routes = {kind: machine for machine in self._machines for kind in machine.messages}
         owners: list[Machine | Holding] = [*self._machines, self._holding]
         self._owners = {ord(prefix): owner for owner in owners for prefix in owner.prefixes}

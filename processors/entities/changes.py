@@ -19,6 +19,8 @@ from sagastream.schemas.tables import SAGAS
 
 Cause = Intent | FollowUp | EntityEvent
 
+_DECODED_BYTES = 128 << 10  # of JSON, for each partition; decoded, it takes about ten times that
+
 
 class Changes:
     def __init__(self, model: Model, tx: Tx) -> None:
@@ -27,6 +29,10 @@ class Changes:
         self._rows = Rows(model.tables, tx)
         self._max_outputs = tx.settings.max_outputs
         self._small = unchecked_bytes(tx.settings)
+        # Busy entities' large snapshots, as bytes and as values. A change takes the values out of here, and they count
+        # only while their record has those very bytes, so a rejection has nothing to undo.
+        self._decoded: dict[str, tuple[bytes, dict[str, Any]]] = {}
+        self._decoded_bytes = 0
 
     def find(self, fork: str, stream: str, entity_id: str) -> Entity | None:
         """A fork sees `main`'s entity until it has changed its own copy."""
@@ -41,18 +47,33 @@ class Changes:
         frame.now = now = tx.now
         frame.ts = record.ts = now if now > record.ts else record.ts + 1
         if record.shape == state.shape:
-            frame.state = decode_exact(record.snapshot)
+            frame.state = self._take_decoded(key, record.snapshot) if self._decoded else decode_exact(record.snapshot)
             return
         frame.state = state.snapshot(record)
         for name, saga in state.sagas.items():
             if name not in record.sagas:
                 saga.begin(frame)
 
+    def _take_decoded(self, key: str, snapshot: bytes) -> Any:
+        encoded, values = self._decoded.pop(key, (b"", None))
+        self._decoded_bytes -= len(encoded)
+        return values if encoded is snapshot else decode_exact(snapshot)
+
+    def _keep_decoded(self, key: str, snapshot: bytes, values: dict[str, Any]) -> None:
+        if len(snapshot) > _DECODED_BYTES:
+            return
+        if self._decoded_bytes + len(snapshot) > _DECODED_BYTES:
+            self._decoded.clear()
+            self._decoded_bytes = 0
+        self._decoded[key] = snapshot, values
+        self._decoded_bytes += len(snapshot)
+
     def _first_touch(self, fork: str, stream: str, entity_id: str) -> Entity:
         original = None if fork == MAIN else self.find(MAIN, stream, entity_id)
         if original is None:
             return Entity()
-        return replace(original, due=0, sagas={name: replace(mark) for name, mark in original.sagas.items()})
+        marks = {name: replace(mark) for name, mark in original.sagas.items()}
+        return replace(original, due=0, sagas=marks, rows={})
 
     def close(self, frame: Frame, state: State, cause: Cause, events: list[Event] | None) -> None:
         """Fires the emitted events, and writes everything. They are added to `events`, for a receipt."""
@@ -75,6 +96,8 @@ class Changes:
             snapshot = encode_exact(frame.state)
             if len(snapshot) > self._small:
                 check_payload(frame.settings, "the entity's snapshot", snapshot)
+                if frame.ts > frame.now:  # it has changed before in this turn, so it is likely to again
+                    self._keep_decoded(frame.record_key, snapshot, frame.state)
             record.snapshot, record.shape, record.changed = snapshot, state.shape, True
             if frame.moved or not main:
                 due = next_deadline(record)
@@ -85,7 +108,8 @@ class Changes:
         self._tx.put(frame.record_key, record, due)
         if main:
             for edit in frame.rows:
-                self._rows.change(edit, frame.entity_id)
+                if sent := self._rows.change(edit, frame):
+                    frame.spend_bytes(sent)
         if frame.sends:
             self._send(frame, cause)
 

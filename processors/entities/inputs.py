@@ -35,7 +35,8 @@ def advice(name: str, known: Iterable[str]) -> str:
 class Inputs:
     def __init__(self, fields: dict[str, Type]) -> None:
         self.fields = fields
-        self._plain = [(name, kind.plain) for name, kind in fields.items()]
+        self._names = frozenset(fields)
+        self._checks = [(name, kind.plain, kind) for name, kind in fields.items()]
         self._decimals = [name for name, kind in fields.items() if kind.has_decimals]
 
     def decode(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
@@ -44,27 +45,24 @@ class Inputs:
             if self._decimals:
                 # A float would round these, so they are read again from their digits.
                 digits = _decode_digits(data)
-                given.update((name, digits[name]) for name in self._decimals if name in digits)
+                for name in self._decimals:
+                    if name in digits:
+                        given[name] = digits[name]
         except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
             raise invalid(f"the input must be a JSON object: {error!s:.200}") from None
         return given
 
     def check(self, given: dict[str, Any]) -> Rejected | None:
         """Fits each field in place, and adds defaults. Null counts as left out. Returns what is wrong, if anything."""
-        for name, plain in self._plain:
-            if type(given.get(name)) is not plain:
-                return self._fit(given)
-        return None if len(given) == len(self._plain) else self._fit(given)
-
-    def _fit(self, given: dict[str, Any]) -> Rejected | None:
         problems = []
-        for name, kind in self.fields.items():
-            try:
-                if (fitted := kind.fit_field(name, given.get(name))) is not None:
-                    given[name] = fitted
-            except Misfit as misfit:
-                problems.append(str(misfit))
-        if not given.keys() <= self.fields.keys():
+        for name, plain, kind in self._checks:
+            if type(value := given.get(name)) is not plain:
+                try:
+                    if (fitted := kind.fit_field(name, value)) is not None:
+                        given[name] = fitted
+                except Misfit as misfit:
+                    problems.append(str(misfit))
+        if not self._names.issuperset(given):
             unknown = [name for name in given if name not in self.fields]
             problems += [f"{name:.100} is not an input ({advice(name, self.fields)})" for name in unknown[:5]]
         return invalid("; ".join(problems)) if problems else None

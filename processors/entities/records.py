@@ -18,8 +18,17 @@ class Mark(Struct, array_like=True, gc=False):
     version: int = 0  # of its row in the `sagas` table
 
 
+class Row(Stored):
+    """A projection's row. It outlives a delete, so that `_version` goes on rising."""
+
+    version: int = 0
+    json: bytes = b""  # as last published; empty once deleted
+    width: int = 0  # how many columns that has
+    home: str = ""  # the key of the entity's record that holds it instead
+
+
 class Entity(Stored):
-    snapshot: bytes = b"{}"  # exact JSON; each intent decodes its own copy, so a rejection has nothing to undo
+    snapshot: bytes = b"{}"  # exact JSON; rules change a decoded copy, so a rejection has nothing to undo
     shape: int = -1  # of the declarations that last gave it defaults
     seq: int = 0
     ts: int = 0
@@ -27,6 +36,7 @@ class Entity(Stored):
     sagas: dict[str, Mark] = {}  # noqa: RUF012 (msgspec copies it)
     tenant: str | None = None  # of its last intent, for its timeouts and the outcomes of its runs
     removed: tuple[str, ...] = ()  # declared fields that a rule removed, which must not get their default again
+    rows: dict[str, Row] = {}  # noqa: RUF012 (by table, those that lodge here)
 
 
 class Answer(Stored):

@@ -77,17 +77,27 @@ class Frame(Struct, gc=False):
 
 Getter = Callable[[Frame], Any]
 Op = Callable[[Frame], None]
-Rule = tuple[str, Getter | None, tuple[Op, ...]]  # what errors call it, when, then
+Rule = tuple[str, Getter | None, Op]  # what errors call it, when, then
 
 FAULTS = (RuleError, ArithmeticError, RecursionError)
+
+
+def in_order(ops: Sequence[Op]) -> Op:
+    if len(ops) == 1:
+        return ops[0]
+
+    def each(frame: Frame) -> None:
+        for op in ops:
+            op(frame)
+
+    return each
 
 
 def run(rules: Sequence[Rule], frame: Frame) -> None:
     for name, when, then in rules:
         try:
             if when is None or when(frame):
-                for op in then:
-                    op(frame)
+                then(frame)
         except FAULTS as error:
             raise rule_error(name, error) from None
 

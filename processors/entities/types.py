@@ -61,13 +61,18 @@ def fit_number(value: Any) -> Any:
 
 
 def fit_decimal(value: Any) -> Decimal:
-    if type(value) in NUMBERS:
+    if type(value) is Decimal:
+        number = value
+    elif type(value) in NUMBERS:
         number = values.as_decimal(value)
     elif type(value) is str and _DECIMAL.fullmatch(value):
         number = Decimal(value)
     else:
         raise Misfit.of("a decimal", value)
-    if abs(number.adjusted()) > values.LARGEST_EXPONENT or len(number.as_tuple().digits) > values.DIGITS:
+    too_long = (
+        len(str(number)) > values.DIGITS and len(number.as_tuple().digits) > values.DIGITS
+    )  # the cheap test first
+    if too_long or abs(number.adjusted()) > values.LARGEST_EXPONENT:
         raise Misfit.of(f"a decimal of up to {values.DIGITS} digits, from 1e-400 to 1e400", value)
     return number
 

@@ -6,7 +6,9 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, defstruct, to_builtins
 
 from sagastream.processors.entities import types, values
 from sagastream.processors.entities.types import Misfit
@@ -39,6 +41,8 @@ def _whole(bits: int) -> Callable[[Any], int]:
 
 
 def _double(value: Any) -> float:
+    if type(value) is float:
+        return value
     number = float(values.as_decimal(types.fit_number(value)))
     if not math.isfinite(number):
         raise Misfit.of("a number that a double holds", value)
@@ -52,7 +56,7 @@ def _held(value: Any) -> Decimal:
         rounded = _COLUMN.quantize(number, _LAST_PLACE)
     except decimal.InvalidOperation:
         raise Misfit.of(f"a decimal with up to {DECIMAL_WHOLE} digits before the point", value) from None
-    return max(number, rounded, key=lambda each: each.as_tuple().exponent)  # 1.50 isn't padded
+    return number if number == rounded else rounded  # so that 1.50 isn't padded
 
 
 def _decimal(value: Any) -> str:
@@ -60,7 +64,8 @@ def _decimal(value: Any) -> str:
 
 
 def _timestamp(value: Any) -> str:
-    return _moment(value).isoformat().replace("+00:00", "Z")
+    text: str = to_builtins(_moment(value))
+    return text
 
 
 def _moment(value: Any) -> datetime:
@@ -78,14 +83,22 @@ FITS: dict[ColumnType, Callable[[Any], Any]] = {
     "JSON": lambda value: value,
 }
 
-# The Python type that needs no fitting, and the size that it must stay below, if any.
-AS_IS: dict[ColumnType, tuple[Any, int]] = {
-    "TEXT": (str, 0),
-    "INT": (int, 1 << 31),
-    "BIGINT": (int, 1 << 63),
-    "DOUBLE": (float, 0),
-    "BOOLEAN": (bool, 0),
+_AS_IS: dict[ColumnType, Any] = {
+    "TEXT": str,
+    "INT": Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)],
+    "BIGINT": Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)],
+    "BOOLEAN": bool,
 }
+
+
+def sieve(columns: dict[str, ColumnType]) -> tuple[type[Struct], list[str]]:
+    """A type that values convert to if they need no fitting, and the columns that it doesn't judge."""
+    # msgspec doesn't take every text as a name.
+    plain = {
+        f"c{at}": name for at, (name, kind) in enumerate(columns.items()) if kind in _AS_IS and name.isidentifier()
+    }
+    fields = [(field, _AS_IS[columns[name]] | None, None) for field, name in plain.items()]
+    return defstruct("Plain", fields, rename=plain, gc=False), [name for name in columns if name not in plain.values()]
 
 
 def decimal_key(value: Any) -> str:

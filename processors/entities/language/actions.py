@@ -11,7 +11,7 @@ from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.roots import constant
 from sagastream.processors.entities.language.syntax import Path
 from sagastream.processors.entities.model import Action
-from sagastream.processors.entities.rules import Getter
+from sagastream.processors.entities.rules import Getter, in_order
 from sagastream.processors.entities.types import ANY
 
 PHASES = ("preflight", "core", "side_effects")
@@ -60,7 +60,7 @@ def _compile_rule(node: Node, action: Action, scope: Scope, taken: dict[str, Nod
             message = f"rule `{name}` never runs: in an action the event is the intent, `{action.name}`"
             event_type.warn(message, "use a saga step or a listener to act on an emitted event")
             when = constant(False)
-    action.rules.append((f"rule {name} of {action.name}", when, compile_ops(keys["then"], scope)))
+    action.rules.append((f"rule {name} of {action.name}", when, in_order(compile_ops(keys["then"], scope))))
     scope.program.describe(
         name, action.state, scope.phase, action.name, keys["when"].plain() or {}, keys["then"].plain()
     )

@@ -8,7 +8,7 @@ from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.reading import read_value
 from sagastream.processors.entities.language.syntax import Literal
-from sagastream.processors.entities.rules import Op
+from sagastream.processors.entities.rules import Op, in_order
 
 
 def declare_event(program: Program, name: str, key: Node, node: Node) -> None:
@@ -33,7 +33,7 @@ def compile_listeners(program: Program, nodes: list[Node]) -> None:
             name = f"listener_{event}_{number}"
             for state in program.states_of(event):
                 ops = tuple(_mutation(mutation, Scope(program, state)) for mutation in mutations)
-                program.react(state, event, (f"rule {name}", None, ops))
+                program.react(state, event, (f"rule {name}", None, in_order(ops)))
                 program.describe(name, state, "core", None, {"event_type": event}, list(map(_described, mutations)))
 
 

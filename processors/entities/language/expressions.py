@@ -1,7 +1,9 @@
 """Compiles an expression's tree to a closure over a `Frame`."""
 
 import operator
+from collections.abc import Collection
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from sagastream.processors.entities import values
@@ -10,7 +12,7 @@ from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import Scope
 from sagastream.processors.entities.language.reading import FUNCTION_NAMES, read_expression
-from sagastream.processors.entities.language.roots import compile_path, constant
+from sagastream.processors.entities.language.roots import compile_path, constant, reads_scalar
 from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Object, Operation, Path, Placed
 from sagastream.processors.entities.rules import Frame, Getter
 from sagastream.processors.entities.values import CONTAINERS
@@ -27,7 +29,7 @@ def compile_expression(node: Node, scope: Scope) -> Getter:
 def compile_owned(tree: Expression, scope: Scope) -> Getter:
     """For a value that is kept: it shares no list or object with the entity, the input or the program."""
     get = compile_tree(tree, scope)
-    if isinstance(tree, Object) or (isinstance(tree, Literal) and type(tree.value) not in CONTAINERS):
+    if _shares_nothing(tree, scope):
         return get
 
     def owned(frame: Frame) -> Any:
@@ -35,6 +37,17 @@ def compile_owned(tree: Expression, scope: Scope) -> Getter:
         return frame.own(value) if type(value) in CONTAINERS else value
 
     return owned
+
+
+def _shares_nothing(tree: Expression, scope: Scope) -> bool:
+    """Whether its value is sure to be a scalar, or an object of its own."""
+    if isinstance(tree, Placed):
+        return _shares_nothing(tree.inner, scope)
+    if isinstance(tree, Literal):
+        return type(tree.value) not in CONTAINERS
+    if isinstance(tree, Operation):
+        return tree.symbol not in (",", "[]")
+    return isinstance(tree, Object) or (isinstance(tree, Path) and reads_scalar(tree, scope))
 
 
 def over_items(scope: Scope) -> Scope:
@@ -47,14 +60,17 @@ def compile_tree(tree: Expression, scope: Scope, node: Node | None = None) -> Ge
     if isinstance(tree, Literal):
         return constant(tree.value)
     if isinstance(tree, Object):
-        return _object(tree, scope)
+        return compile_object(tree, scope)
     if isinstance(tree, Operation):
         return _operation(tree, [compile_tree(operand, scope, node) for operand in tree.operands])
     assert node is not None
     return compile_path(tree, node, scope) if isinstance(tree, Path) else _call(tree, node, scope)
 
 
-def _object(tree: Object, scope: Scope) -> Getter:
+def compile_object(tree: Object, scope: Scope, uncopied: Collection[str] = ()) -> Getter:
+    """Its fields have their own copies of lists and objects, but for the `uncopied`."""
+    if all(name in uncopied or _shares_nothing(inner, scope) for name, inner in tree.fields.items()):
+        return _display([(name, compile_tree(inner, scope)) for name, inner in tree.fields.items()])
     template = dict.fromkeys(tree.fields)
     computed = []
     for name, inner in tree.fields.items():
@@ -71,6 +87,18 @@ def _object(tree: Object, scope: Scope) -> Getter:
         return made
 
     return build
+
+
+def _display(fields: list[tuple[str, Getter]]) -> Getter:
+    """A loop would cost a small object more than its values do."""
+    match fields:
+        case [(a, first)]:
+            return lambda frame: {a: first(frame)}
+        case [(a, first), (b, second)]:
+            return lambda frame: {a: first(frame), b: second(frame)}
+        case [(a, first), (b, second), (c, third)]:
+            return lambda frame: {a: first(frame), b: second(frame), c: third(frame)}
+    return lambda frame: {name: get(frame) for name, get in fields}
 
 
 def _operation(tree: Operation, operands: list[Getter]) -> Getter:
@@ -96,12 +124,22 @@ def _operation(tree: Operation, operands: list[Getter]) -> Getter:
             return lambda frame: _plus(frame, left(frame), right(frame))
     general = values.OPERATIONS[symbol]
     of_integers = _OF_INTEGERS.get(symbol, general)
+    if symbol in _OF_INTEGERS and symbol != "-" and isinstance(last, Literal) and type(last.value) is int:
+        return _compared_with(left, last.value, of_integers, general)
 
     def apply(frame: Frame) -> Any:
         first, second = left(frame), right(frame)
         return of_integers(first, second) if type(first) is int is type(second) else general(first, second)
 
     return apply
+
+
+def _compared_with(get: Getter, bound: int, exact: values.Operation, general: values.Operation) -> Getter:
+    def compare(frame: Frame) -> Any:
+        value = get(frame)
+        return exact(value, bound) if type(value) is int or type(value) is Decimal else general(value, bound)
+
+    return compare
 
 
 def _same_as(get: Getter, value: str | bool | None, *, wanted: bool) -> Getter:

@@ -13,7 +13,7 @@ from sagastream.processors.entities.language.program import ROOTS, Scope
 from sagastream.processors.entities.language.reading import is_expression, read_value
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object
 from sagastream.processors.entities.language.usage import Keys
-from sagastream.processors.entities.rules import Frame, Getter, Op
+from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
 from sagastream.processors.entities.values import NUMBERS
 from sagastream.schemas.errors import Rejected
 
@@ -123,13 +123,8 @@ def _find(keys: Fields, scope: Scope) -> list[Op]:
 
 def _if(keys: Fields, scope: Scope) -> list[Op]:
     holds = compile_expression(keys["expr"], scope)
-    then, otherwise = compile_ops(keys["then"], scope), compile_ops(keys["else"], scope)
-
-    def op(frame: Frame) -> None:
-        for inner in then if holds(frame) else otherwise:
-            inner(frame)
-
-    return [op]
+    then, otherwise = (in_order(compile_ops(keys[branch], scope)) for branch in ("then", "else"))
+    return [lambda frame: then(frame) if holds(frame) else otherwise(frame)]
 
 
 def _loop(name: str, items: Getter, body: tuple[Op, ...]) -> list[Op]:

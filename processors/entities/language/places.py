@@ -56,7 +56,20 @@ def holder(keys: Keys) -> Callable[[Frame], Any]:
             values = inner
         return values
 
-    return reach
+    if len(keys) != 2:
+        return reach
+    first, second = keys
+
+    def reach_existing(frame: Frame) -> Any:
+        """Without the loop, for the depth at which sagas keep their objects."""
+        try:
+            inner = frame.state[first][second]
+        except (KeyError, TypeError):
+            inner = None
+        frame.wrote = True
+        return inner if type(inner) is dict else reach(frame)
+
+    return reach_existing
 
 
 def fitter(state: State, keys: Keys) -> tuple[type | None, Callable[[Any], Any]]:

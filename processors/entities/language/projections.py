@@ -5,7 +5,7 @@ from typing import Any
 
 from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language.actions import read_when
-from sagastream.processors.entities.language.expressions import compile_owned, compile_tree
+from sagastream.processors.entities.language.expressions import compile_object, compile_owned, compile_tree
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.ops import read_amount
 from sagastream.processors.entities.language.program import Program, Scope
@@ -60,7 +60,7 @@ def _compile_projection(program: Program, name: str, keys: dict[str, Node], tabl
             trees = {column: read_value(node, scope) for column, node in columns.items()}
             sums = [_aggregate(column, node, scope, table) for column, node in counted.items()]
             op = _change(table, trees, sums, counted, scope, delete=delete)
-            program.react(state, event, (f"projection {name}", None, (op,)))
+            program.react(state, event, (f"projection {name}", None, op))
 
 
 def _by_event(node: Node, what: str, events: list[str]) -> dict[str, Node]:
@@ -88,7 +88,8 @@ def _change(
     name, key = table.name, table.primary_key
     optional = {column: tree for column, tree in trees.items() if column not in key and _payload_fields(tree)}
     always = {column: tree for column, tree in trees.items() if column not in optional}
-    written = compile_tree(Object(always), scope)
+    # Only a JSON column can keep a list or an object, so no other needs its own copy.
+    written = compile_object(Object(always), scope, [each for each in always if table.columns.get(each) != "JSON"])
     carried = [(column, _if_carried(tree, scope)) for column, tree in optional.items()]
     if delete:
         identity = compile_tree(Object({column: tree for column, tree in always.items() if column in key}), scope)

@@ -22,6 +22,16 @@ def payload_keys(path: Path) -> tuple[str, ...] | None:
     return path.keys[1:] if path.keys[:1] == ("payload",) else path.keys
 
 
+def reads_scalar(path: Path, scope: Scope) -> bool:
+    """Whether it reads the envelope, or an input that has been checked to be no list or object."""
+    if path.root == "event" and payload_keys(path) is None:
+        return True
+    if scope.action is None or ROOTS.get(path.root) != "intent" or len(path.keys) != 1:
+        return False
+    kind = scope.action.inputs.fields.get(path.keys[0])
+    return kind is not None and not kind.untyped and kind.name not in ("array", "object")
+
+
 def compile_path(path: Path, node: Node, scope: Scope) -> Getter:
     root, keys = ROOTS.get(path.root), path.keys
     if root not in scope.roots and path.root in scope.found:  # within a list op, `item` is that op's own

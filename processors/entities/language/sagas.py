@@ -13,7 +13,7 @@ from sagastream.processors.entities.language.reading import AS_TEXT, read_object
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object
 from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.model import State
-from sagastream.processors.entities.rules import Frame, Getter, Op
+from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
 from sagastream.processors.entities.sagas import Saga, Step
 from sagastream.processors.entities.types import Misfit, Type, clone
 from sagastream.schemas.durations import millis
@@ -121,7 +121,7 @@ def _lower(saga: Saga, written: _WrittenStep, scope: Scope, *, reenter: bool) ->
     steps = [each for each in saga.steps if each]
     sources = [source for each in keys["from"].one_or_more() if (source := each.choice("step", steps))]
     condition, _ = read_when(keys["when"], scope)
-    ops = [writes.merge(saga.path, written.values, scope), _enter(saga, step)]
+    ops = [_enter(saga, step, writes.merge(saga.path, written.values, scope))]
     if sources:
         ops.insert(0, _only_from(saga, step, sources))
     may_end = not reenter and any(each.end for each in saga.steps.values())
@@ -129,7 +129,7 @@ def _lower(saga: Saga, written: _WrittenStep, scope: Scope, *, reenter: bool) ->
     stated = keys["when"].plain() or {}
     then = [{"op": "merge", "path": "/" + "/".join(saga.path), "value": keys["set"].plain() or {}}]
     for event in program.awaited(keys["on"]):
-        program.react(scope.state, event, (f"rule {name}", when, tuple(ops)))
+        program.react(scope.state, event, (f"rule {name}", when, in_order(ops)))
         described = {"event_type": event} | (stated if isinstance(stated, dict) else {"expr": stated})
         program.describe(name, scope.state, "core", None, described, then)
 
@@ -150,8 +150,9 @@ def _only_from(saga: Saga, step: Step, sources: list[str]) -> Op:
     return op
 
 
-def _enter(saga: Saga, step: Step) -> Op:
+def _enter(saga: Saga, step: Step, merge: Op) -> Op:
     def op(frame: Frame) -> None:
+        merge(frame)
         mark = frame.record.sagas[saga.name]
         if mark.step != step.name or mark.ended != step.end or (step.after and not mark.deadline):
             saga.enter(frame, step, ended=step.end)

@@ -74,7 +74,8 @@ def adjust(path: Keys, value: Expression, scope: Scope, sign: str, cap: tuple[Ge
     of_integers, general = (operator.add, values.add) if sign == "+" else (operator.sub, values.subtract)
 
     def op(frame: Frame) -> None:
-        by, frame.wrote = get(frame), True
+        by = get(frame)
+        frame.wrote = True
         parent = reach(frame) if nested else frame.state
         old = parent.get(last)
         new = of_integers(old, by) if type(old) is int is type(by) else general(0 if old is None else old, by)

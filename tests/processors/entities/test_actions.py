@@ -275,3 +275,17 @@ def test_listeners_run_by_priority_after_saga_steps(bench):
         "log": "saga early late",
         "seen": {"total": 4, "times": 1},
     }
+
+
+def test_a_rejection_leaves_no_trace_in_a_large_entity_that_has_just_changed(bench):
+    ops = "{ op: push, path: /log, value: intent.n }, { op: if, expr: intent.n < 0, then: [{ op: reject, code: NO }] }"
+    fields = f"{{ name: log, type: array }}, {{ name: padding, type: string, default: {'x' * 500} }}"
+    box = bench.open(thing(fields), action("LOG", ops, "n: int"))
+
+    for n in (1, 2):
+        box.intent("LOG", {"n": n})
+        box.intent("LOG", {"n": 9}, fork="trial")
+        assert rejection(box, "LOG", {"n": -1}).code == "NO"
+    box.intent("LOG", {"n": 3})
+
+    assert box.entity("thing", "k")["log"] == [1, 2, 3]

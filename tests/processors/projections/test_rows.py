@@ -167,3 +167,27 @@ def test_a_rejected_intent_and_a_fork_write_no_row(bench):
     box.intent("PUT", {"p": {"a": 1}}, fork="trial")
 
     assert box.rows("rows") == []
+
+
+@pytest.mark.parametrize("between", [{"key": "other", "p": {"row": "k"}}, {"p": {"text": "x" * 2_000}}, {"p": {}}])
+def test_a_row_keeps_its_values_and_version_whoever_changes_it_and_however_it_grows(bench, between):
+    counts = "aggregates: { PUT: { n: { op: add } } }"
+    box = bench.open(*PARTS, projection("a: INT, text: TEXT, n: INT", "a: event.a, text: event.text", counts))
+
+    for given in ({"p": {"a": 7}}, {"p": {}}, between, {"p": {"text": ""}}, between, {"p": {}}):
+        box.intent("PUT", given)
+        box.intent("PUT", {"p": {"a": 0}}, fork="trial")
+
+    assert [(row["a"], row["n"], row["_version"]) for _, row in bench.published("rows")] == [
+        (7, n, n) for n in range(1, 7)
+    ]
+
+
+def test_entities_of_two_states_that_have_one_id_share_its_row(bench):
+    other = ["state: { other: { entity_key: key } }", action("ALSO", "{ op: emit, event_type: PUT }", state="other")]
+    box = bench.open(*PARTS, *other, projection("n: INT", "", "aggregates: { PUT: { n: { op: add } } }"))
+
+    for name in ("PUT", "PUT", "ALSO", "PUT", "ALSO"):
+        box.intent(name, {})
+
+    assert box.rows("rows") == [{"id": "k", "n": 5}]

@@ -177,6 +177,7 @@ def test_decimals_are_rounded_once_so_that_the_topic_and_every_warehouse_agree(b
     app = bench.app(thing("{ name: d, type: decimal }"), action("PUT", ops, "a: decimal, b: int"), quotients)
     box = bench.connect(app)
     cases = [("10", 3, "3.333333333333333333"), ("1e-18", 2, "0"), ("-3e-18", 2, "-2e-18"), ("9" * 20, 1, "9" * 20)]
+    cases += [("1." + "0" * 60, 1, "1"), ("0e-300", 1, "0"), ("1e-300", 1, "0")]
     for a, b, _ in cases:
         box.intent("PUT", {"a": a, "b": b})
 
