@@ -120,6 +120,7 @@ class Clients:
         """Reads the partitions that it is told to. The group is only there because the client insists on one."""
         tuning = {
             "fetch.wait.max.ms": 100,  # a partition that is added waits for the fetch in flight
+            "check.crcs": True,  # Java's default; librdkafka's would restore damaged state without a word
             "fetch.queue.backoff.ms": 5,
             "fetch.error.backoff.ms": 100,
             "queued.max.messages.kbytes": 32 << 10,

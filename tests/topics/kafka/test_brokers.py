@@ -8,7 +8,7 @@ from support.kafka import STATE, Site, keys_of, put, to
 from support.logs import PATIENCE, everything, share, until, values
 
 from sagastream.schemas.durations import wall_clock
-from sagastream.schemas.errors import Unavailable
+from sagastream.schemas.errors import Halted, Unavailable
 from sagastream.topics.kafka.changelog import frame
 from sagastream.topics.log import Aborted
 from sagastream.topics.names import CHANGELOG, EVENTS, INTENTS
@@ -147,3 +147,15 @@ def test_three_brokers_keep_three_copies_and_one_may_die(java, app_name, tmp_pat
         heir = site.pod("other", partitions=3).ready()
         assert [keys_of(store) for store in heir.stores.values()] == [[b"before", b"during"]] * 3
         assert sorted(values(everything(heir.log, EVENTS))) == [b"before"] * 3 + [b"during"] * 3
+
+
+def test_state_that_was_damaged_on_the_brokers_disk_stops_the_restore(single, app_name, tmp_path, tmp_path_factory):
+    with Site(single.address, app_name, tmp_path) as site:
+        site.log().append([(CHANGELOG, 0, b"rbalance-100", frame(STATE), None)])
+        [segment] = tmp_path_factory.getbasetemp().glob(f"single0/**/{site.name(CHANGELOG)}-0/*.log")
+        with segment.open("r+b") as file:
+            file.seek(file.read().index(b"balance-100"))
+            file.write(b"balance-900")
+
+        with pytest.raises(Halted, match="CRC"):
+            site.pod().ready()
