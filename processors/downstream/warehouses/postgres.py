@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import starmap
 from typing import Any
 
@@ -89,20 +89,20 @@ class PostgreSQL(Warehouse):
             if self._in_session:
                 yield
                 return
-            self._connect()
+            self._connect(write)
             self._in_session = True
             try:
                 yield
             finally:
                 self._in_session = False
 
-    def _connect(self) -> None:
+    def _connect(self, write: bool) -> None:
         if self._connection:
-            try:
-                self._connection.execute("")  # the server may have restarted since the last session
-                return
-            except psycopg.Error:
-                self.close()
+            # Since the last session the server may have restarted, or another may have taken over its address.
+            with suppress(psycopg.Error):
+                if self._connection.execute("SHOW transaction_read_only").fetchone() == ("off",) or not write:
+                    return
+            self.close()
         try:
             self._connection = psycopg.connect(
                 autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **self._options

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
+import psycopg
 import pytest
 from msgspec.structs import replace
 from support.warehouses import ITEMS, TYPED, Site, eventually, put
@@ -208,3 +209,16 @@ def test_sinks_and_readers_share_a_duckdb_file_with_a_connection_in_this_process
             load = pool.submit(duck.load, ITEMS, [put(ITEMS, id="c")])
             time.sleep(0.1)
         assert load.result() == 1
+
+
+def test_a_sink_leaves_a_postgresql_connection_that_is_read_only(postgres, caplog):
+    site = Site(MemoryLog(), url := postgres.database())
+    site.load(ITEMS)
+    with psycopg.connect(url, autocommit=True) as owner:
+        database = f'ALTER DATABASE "{owner.info.dbname}"'
+        owner.execute(f"{database} SET default_transaction_read_only = on")  # as after a failover, or on a full disk
+        with site.running(ITEMS):
+            site.log.append([put(ITEMS, id="a")])
+            eventually(lambda: "read-only" in caplog.text, True)
+            owner.execute(f"{database} RESET default_transaction_read_only")
+            eventually(lambda: site.rows(ITEMS, "id"), [("a",)])
