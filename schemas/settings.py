@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sagastream.schemas.durations import Duration, millis
@@ -21,6 +21,15 @@ def _duration(value: Duration) -> int:
 
 
 Millis = Annotated[int, BeforeValidator(_duration)]
+
+
+def _from_a_second(length: int) -> int:
+    if length < 1_000:
+        raise ValueError("Kafka's client takes no less than 1s")
+    return length
+
+
+_FromASecond = Annotated[Millis, AfterValidator(_from_a_second)]
 
 
 def _setting(default: object, description: str, *, secret: bool = False) -> Any:
@@ -47,7 +56,7 @@ class Settings(BaseSettings):
 
     call_timeout: Millis = _setting("30s", "How long a client waits for the broker, and for a pod's answer.")
     session_timeout: Millis = _setting("6s", "How long a silent pod keeps its partitions.")
-    transaction_timeout: Millis = _setting("10s", "How long one Kafka transaction may take.")
+    transaction_timeout: _FromASecond = _setting("10s", "How long one Kafka transaction may take.")
     drain_timeout: Millis = _setting("25s", "How long a stopping pod waits for running actions.")
     spin_timeout: Millis = _setting("5s", "How long workflow code may run between steps before it is blocked.")
     hold: Millis = _setting("1h", "How long a message waits for its run or its code before it is dead-lettered.")

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from sagastream.schemas import wire
 from sagastream.schemas.durations import millis
-from sagastream.schemas.errors import Failure, InvalidInput, LimitExceeded, NotDeployed, Refusal
+from sagastream.schemas.errors import Failure, InvalidInput, LimitExceeded, NotDeployed, Refusal, UsageError
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.messages import Start
 from sagastream.schemas.payloads import codec
@@ -211,3 +211,9 @@ def test_any_exception_can_be_stored():
         failure = Failure.of(error)
         assert failure.type == type(error).__name__
         assert len(msgspec.msgpack.encode(failure)) < 20_000
+
+
+def test_a_transaction_timeout_that_kafkas_client_would_refuse_is_named():
+    assert Settings.load(transaction_timeout="1s").transaction_timeout == 1_000
+    with pytest.raises(UsageError, match=r"SAGASTREAM_TRANSACTION_TIMEOUT: .*no less than 1s"):
+        Settings.load(transaction_timeout="999ms")
