@@ -1,0 +1,98 @@
+"""Ten times the size takes ten times the function calls and the bytes, and no more."""
+
+import pytest
+from limits.apps import brood, effects, nests, parks, reads, steps, trickling
+from limits.caps import assert_linear, capped
+from support.rig import raw
+
+from sagastream.schemas.messages import Cancel, Intent, Signal
+
+
+def history(size):
+    rig = trickling(max_history=size)
+    rig.start(steps, count=size)
+    assert effects["undo"] == size - 1
+    return rig
+
+
+def signals(size, distinct, early=False):
+    rig, names = trickling(), size if distinct else 1
+    if not early:
+        rig.start(reads, count=size, names=names)
+    rig.send(*(Signal("run", f"s{number % names}", raw(1), str(number)) for number in range(size)))
+    rig.start(reads, count=size, names=names)
+    rig.advance("1h")
+    assert rig.info().result == size
+    rig.advance("31d")
+    return rig
+
+
+def depth(size):
+    rig = trickling(max_child_depth=size)
+    rig.start(nests, levels=size + 1)
+    assert effects["undo"] == size + 1
+    return rig
+
+
+def children(size, block, stays):
+    rig = trickling()
+    rig.start(brood, count=size, block=block, stays=stays)
+    rig.send(Cancel("run", True))
+    assert effects["undo"] == size
+    return rig
+
+
+def parked(size, distinct):
+    rig, names = trickling(), size if distinct else 1
+    rig.start(parks, count=size, names=names)
+    effects["mended"] = 1
+    rig.send(*(Signal("run", f"s{number % names}") for number in range(size)))
+    assert rig.info().result == size
+    return rig
+
+
+def retries(size):
+    rig = trickling()
+    rig.start(parks, count=1, names=1)
+    rig.send(*[Signal("run", "s0")] * size)
+    assert len(rig.events("action.failed")) == size + 1
+    return rig
+
+
+def intent(action, given):
+    rig = trickling()
+    rig.ask(Intent(action, raw(given)))
+    return rig
+
+
+GROWTH = {
+    "history and its rollback": history,
+    "signals of one name": lambda size: signals(size, distinct=False),
+    "signals of many names": lambda size: signals(size, distinct=True),
+    "held signals": lambda size: signals(size, distinct=False, early=True),
+    "levels of children": depth,
+    "completed handles": lambda size: children(size, block=False, stays=False),
+    "handles in flight": lambda size: children(size, block=False, stays=True),
+    "a completed block": lambda size: children(size, block=True, stays=False),
+    "a block in flight": lambda size: children(size, block=True, stays=True),
+    "outputs": lambda size: intent("FAN", {"items": [0] * size}),
+    "descendants": lambda size: intent("DESCEND", {"left": size}),
+}
+RETRIES = {
+    "steps parked on one name": lambda size: parked(size, distinct=False),
+    "steps parked on many names": lambda size: parked(size, distinct=True),
+    "retries of one step": retries,
+}
+
+
+@pytest.mark.parametrize("name", GROWTH)
+@capped
+def test_work_grows_linearly_with(name):
+    assert_linear(GROWTH[name])
+
+
+@pytest.mark.xfail(strict=True, reason="a record that lists them all is written again for each")
+@pytest.mark.parametrize("name", RETRIES)
+@capped
+def test_work_on_retries_grows_linearly_with(name):
+    assert_linear(RETRIES[name], 150)
