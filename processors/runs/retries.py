@@ -89,6 +89,8 @@ def attend(run: Run, builders: Mapping[int, Retriable]) -> None:
 def _retry_signalled(run: Run, builders: Mapping[int, Retriable]) -> None:
     head = run.head
     for name in list(head.parked or ()):
+        if not head.unread:
+            break
         while head.parked and name in head.parked and (signal := signals.peek(run, name)):
             wait = run.step(head.parked[name][0])
             failed = run.step(wait.of)
