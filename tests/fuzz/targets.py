@@ -48,8 +48,8 @@ def expression(data):
     if not report.errors:
         values = decode_exact(VALUES)
         with contextlib.suppress(Refusal):
-            store = (lambda frame: decode_exact(encode_exact(evaluate(frame))),)
-            run([("rule", None, store)], Frame(SETTINGS, values, values, state=values))
+            rule = ("rule", None, lambda frame: decode_exact(encode_exact(evaluate(frame))))
+            run([rule], Frame(SETTINGS, values, values, state=values))
 
 
 def expression_seeds():
