@@ -69,9 +69,8 @@ def fit_decimal(value: Any) -> Decimal:
         number = Decimal(value)
     else:
         raise Misfit.of("a decimal", value)
-    too_long = (
-        len(str(number)) > values.DIGITS and len(number.as_tuple().digits) > values.DIGITS
-    )  # the cheap test first
+    # Its text is far cheaper to get than its digits.
+    too_long = len(str(number)) > values.DIGITS and len(number.as_tuple().digits) > values.DIGITS
     if too_long or abs(number.adjusted()) > values.LARGEST_EXPONENT:
         raise Misfit.of(f"a decimal of up to {values.DIGITS} digits, from 1e-400 to 1e400", value)
     return number

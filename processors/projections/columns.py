@@ -94,9 +94,7 @@ _AS_IS: dict[ColumnType, Any] = {
 def sieve(columns: dict[str, ColumnType]) -> tuple[type[Struct], list[str]]:
     """A type that values convert to if they need no fitting, and the columns that it doesn't judge."""
     # msgspec doesn't take every text as a name.
-    plain = {
-        f"c{at}": name for at, (name, kind) in enumerate(columns.items()) if kind in _AS_IS and name.isidentifier()
-    }
+    plain = {f"c{at}": name for at, name in enumerate(columns) if columns[name] in _AS_IS and name.isidentifier()}
     fields = [(field, _AS_IS[columns[name]] | None, None) for field, name in plain.items()]
     return defstruct("Plain", fields, rename=plain, gc=False), [name for name in columns if name not in plain.values()]
 

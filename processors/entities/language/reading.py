@@ -23,6 +23,7 @@ AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
 
 _ROOTED = re.compile(r"(?<![\w.@])(\w+)(?:\.[^\W\d]|\[)")
 _CALLED = re.compile(r"(?<![\w.])(\w+)\(")
+_URL = re.compile(r"\w+://")  # no expression starts so, though one may end in `/state.html`
 
 
 def read_expression(node: Node) -> Expression:
@@ -45,7 +46,8 @@ def read_value(node: Node, scope: Scope) -> Expression:
         return Literal(node.value)
     if is_expression(node.value, scope):
         return _parsed(node, node.value, f" ({AS_TEXT})")
-    _refuse_near_misses(node, node.value, [*ROOTS, *scope.found])
+    usable = [name for name, root in ROOTS.items() if root in scope.roots]
+    _refuse_near_misses(node, node.value, [*usable, *scope.found])
     return Literal(node.value)
 
 
@@ -54,7 +56,7 @@ def read_object(node: Node, scope: Scope, what: str) -> Object:
 
 
 def is_expression(text: str, scope: Scope) -> bool:
-    return (
+    return not _URL.match(text) and (
         any(root in ROOTS or root in scope.found for root in _ROOTED.findall(text))
         or any(name in FUNCTION_NAMES for name in _CALLED.findall(text))
         # The items of a list of scalars have no path to follow the root.

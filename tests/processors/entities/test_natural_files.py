@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from support.entities import rejection
+from support.entities import action, rejection, thing
 
 SHOP = """
 # Carts and stock
@@ -200,3 +200,10 @@ def test_its_events_reach_other_entities_and_its_table(shop):
 def test_a_query_takes_decimals_and_finds_a_rounded_quotient(shop):
     assert shop.query("heavy", least=Decimal("1.5"), gross=10) == [{"cart_id": "é"}]
     assert shop.query("heavy", least=Decimal("1.6")) == []
+
+
+@pytest.mark.parametrize("text", ["https://example.com/state.html", "s3://bucket/input.csv", "items.csv"])
+def test_urls_and_file_names_stay_text(bench, text):
+    box = bench.open(thing(), action("SET", f"{{ op: set, path: /link, value: '{text}' }}"))
+    box.intent("SET", {})
+    assert box.entity("thing", "k") == {"link": text}
