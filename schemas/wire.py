@@ -4,7 +4,6 @@ import functools
 import io
 import json
 import operator
-import typing
 from collections.abc import Iterator
 from importlib import resources
 from typing import Any
@@ -13,7 +12,7 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from sagastream.schemas import contents
+from sagastream.schemas import avro_writer, contents
 from sagastream.schemas.errors import InvalidInput, NotDeployed
 from sagastream.schemas.limits import depth
 from sagastream.schemas.messages import Message, Sweep
@@ -58,26 +57,8 @@ class _Form:
         self.kind = kind
         self.header = single_object_header(schema)
         self.schema = fastavro.parse_schema(schema)
-        written = {field["name"] for field in schema["fields"]}
-        fields = [field for field in msgspec.structs.fields(kind) if field.name in written]
-        self.raw = [field.name for field in fields if field.type is msgspec.Raw]
-        self.nested = [
-            field.name
-            for field in fields
-            for option in typing.get_args(field.type)
-            if isinstance(option, type) and issubclass(option, msgspec.Struct)
-        ]
-
-    def write(self, message: Message) -> bytes:
-        record = msgspec.structs.asdict(message)
-        for name in self.raw:
-            record[name] = bytes(record[name])
-        for name in self.nested:
-            if record[name] is not None:
-                record[name] = msgspec.structs.asdict(record[name])
-        buffer = io.BytesIO()
-        fastavro.schemaless_writer(buffer, self.schema, record)
-        return self.header + buffer.getvalue()
+        raw = {field.name for field in msgspec.structs.fields(kind) if field.type is msgspec.Raw}
+        self.raw = [field["name"] for field in schema["fields"] if field["name"] in raw]
 
     def read(self, data: bytes) -> Message:
         record: Any = fastavro.schemaless_reader(io.BytesIO(data[_HEADER_BYTES:]), self.schema)
@@ -87,8 +68,9 @@ class _Form:
 
 
 @functools.cache
-def _writer(kind: type[Message]) -> _Form:
-    return _Form(kind, released_schemas(kind.__name__)[-1])
+def _writer(kind: type[Message]) -> tuple[bytes, avro_writer.Encoder]:
+    schema = released_schemas(kind.__name__)[-1]
+    return single_object_header(schema), avro_writer.record(schema)
 
 
 @functools.cache
@@ -101,7 +83,8 @@ _from_json = msgspec.json.Decoder(functools.reduce(operator.or_, (k for k in mes
 
 
 def encode(message: Message) -> bytes:
-    return _writer(type(message)).write(message)
+    header, write = _writer(type(message))
+    return header + write(message)
 
 
 def decode(data: bytes | None) -> Message:

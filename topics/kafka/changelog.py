@@ -9,6 +9,7 @@ from itertools import repeat
 import msgspec
 
 from sagastream.schemas import wire
+from sagastream.schemas.avro_writer import long
 from sagastream.schemas.errors import Halted
 from sagastream.state.store import Rows
 
@@ -19,20 +20,8 @@ _HEADER = wire.single_object_header(wire.released_schemas("Change")[-1])
 _LENGTH_AT = len(_HEADER)
 
 
-def _head(length: int) -> bytes:
-    rest, head = length << 1, bytearray(_HEADER)
-    while rest > 0x7F:
-        head.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    return bytes(head) + bytes([rest])
-
-
-_HEADS = [_head(length) for length in range(2_048)]
-
-
 def frame(state: bytes) -> bytes:
-    length = len(state)
-    return (_HEADS[length] if length < 2_048 else _head(length)) + state
+    return _HEADER + long(len(state)) + state
 
 
 def unframe(framed: Rows) -> Rows:
