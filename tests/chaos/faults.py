@@ -1,6 +1,5 @@
-"""The faults, in rounds of one or two at once, and how long work takes to resume after each round."""
+"""The faults, in rounds of up to three at once, and how long work takes to resume after each round."""
 
-import contextlib
 import itertools
 import time
 
@@ -13,15 +12,20 @@ from sagastream.topics.partitioning import partition_of
 
 PODS = 3
 SINGLES = [("kill",), ("wipe",), ("pause",), ("timers",), ("add",), ("broker",)]
-OVERLAPS = [("kill", "pause"), ("kill", "pause"), ("kill", "wipe"), ("add", "kill"), ("broker", "kill")]
-OTHERS = [("kill",), ("kill",), ("add",), ("add",), *OVERLAPS]
+OVERLAPS = [
+    *[("kill", "pause")] * 3,
+    *[("kill", "wipe")] * 2,
+    ("add", "kill", "pause"),
+    ("add", "wipe", "pause"),
+    ("broker", "kill", "pause"),
+]
 UNTIMED = [("add",), ("timers",)]  # these don't start or don't end where `strike` measures
 _TIMER_SECONDS = 3
 
 
 def rounds(chance, faults):
     """A run of six faults has one of each kind."""
-    decks = (chance.sample(deck, len(deck)) for deck in itertools.cycle([SINGLES, OTHERS]))
+    decks = (chance.sample(deck, len(deck)) for deck in itertools.cycle([SINGLES, OVERLAPS]))
     for kinds in itertools.chain.from_iterable(decks):
         if faults <= 0:
             return
@@ -54,10 +58,16 @@ class Faults:
             next(fault)
         self._events.ended(self._ping(sleep=0))
         seconds = time.monotonic() - began
-        for fault in faults:
+        for fault in reversed(faults):
             next(fault, None)
-        sharing(*self.pods)
+        self._settle()
         return seconds
+
+    def _settle(self):
+        """The sum is too high for as long as a resumed pod believes that it still has its partitions."""
+        sharing(*self.pods)
+        eventually(lambda: sum(pod.metric("partitions") for pod in self.pods) == self._partitions)
+        sharing(*self.pods)
 
     def _ping(self, sleep):
         run_ids = {}
@@ -83,8 +93,10 @@ class Faults:
 
     def _pause(self):
         yield
-        with _paused(self._victims.pop()):
-            yield
+        pod = self._victims.pop()
+        pod.pause()
+        yield  # work can't resume until its session has ended
+        pod.resume()
 
     def _timers(self):
         """A pause with nothing to do but timers. When it resumes, they have been fired by others."""
@@ -93,8 +105,11 @@ class Faults:
             alarms = self._ping(sleep=_TIMER_SECONDS)
             self._events.started(alarms)
             yield
-            with _paused(self._victims.pop()):
-                self._events.ended(alarms)
+            pod = self._victims.pop()
+            pod.pause()
+            self._events.ended(alarms)
+            pod.resume()
+            self._settle()
         yield
 
     def _add(self):
@@ -133,17 +148,3 @@ class Faults:
             broker.wait_until_ready()
         admin = AdminClient({"bootstrap.servers": self._cluster.address, "log_level": 0})
         self._events.until(whole)
-
-
-@contextlib.contextmanager
-def _paused(pod):
-    """The block must outlast its session."""
-
-    def drops():
-        return sum("Dropped out" in it["message"] and ".processors" in it["message"] for it in pod.log())
-
-    before = drops()
-    pod.pause()
-    yield
-    pod.resume()
-    eventually(lambda: drops() > before)

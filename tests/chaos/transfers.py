@@ -105,4 +105,4 @@ class Load:
 
     def close(self):
         self._stop.set()
-        self._threads.shutdown()
+        self._threads.shutdown(wait=False)  # after a failure, a call may be waiting for pods that are about to end
