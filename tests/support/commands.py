@@ -9,25 +9,17 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 import urllib.error
 import urllib.request
 
 import pytest
 from click.testing import CliRunner
+from support.hosts import eventually
 
 from sagastream.cli import main
 
 SAGASTREAM = (sys.executable, "-m", "sagastream")
 FREE_PORTS = {"SAGASTREAM_PROBES": "127.0.0.1:0", "SAGASTREAM_GATEWAY": "127.0.0.1:0"}
-
-
-def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.05)
-    return found
 
 
 class Cli:

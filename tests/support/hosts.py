@@ -15,7 +15,7 @@ from sagastream.testing import Sandbox
 from sagastream.topics import names
 from sagastream.topics.log import BY_KEY, read_until
 
-PATIENCE = 60
+PATIENCE = 90
 
 
 def eventually(check, seconds=PATIENCE):
