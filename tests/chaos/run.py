@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -62,13 +63,14 @@ def run(folder, seed, fault_count, transfer_count):
                 times[kinds].append(seconds)
             load.faults_left -= len(kinds)
             print(
-                f"{time.monotonic() - began:5.0f} s  fault {fault_count - load.faults_left:3}  {' + '.join(kinds):14}"
+                f"{time.monotonic() - began:5.0f} s  fault {fault_count - load.faults_left:3}  {' + '.join(kinds):22}"
                 f"{seconds:5.1f} s  {len(load.sent):7,} transfers sent",
                 flush=True,
             )
         load.finish()
         endings = events.ended(planned)
-        entities = {wallet: client.entity("wallet", wallet)["balance"] for wallet in transfers.WALLETS}
+        with ThreadPoolExecutor(100) as threads:  # each read takes a commit, which many can share
+            entities = dict(threads.map(lambda it: (it, client.entity("wallet", it)["balance"]), transfers.WALLETS))
         problems = [f"{pod.name} failed to drain" for pod in (*chaos.pods, sink) if pod.stop()]
         events.catch_up()
         fleet.command("sink", f"duckdb:///{warehouse.name}", "--once")

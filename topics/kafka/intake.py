@@ -42,9 +42,10 @@ class Intake:
         self.letters.append(excerpt_letter(self._app, record, self._largest, now()))
         return False
 
-    def committed(self) -> None:
+    def committed(self, *, quickly: bool) -> None:
+        """An outage shrinks batches too, just as a backlog builds up. So they double while there is time to spare."""
         if self._taken >= self._limit:
-            self._limit += 1 + self._limit // 8
+            self._limit += self._limit if quickly else 1 + self._limit // 8
         self.partitions, self.letters, self._taken = set(), [], 0
 
     def shrink(self) -> bool:

@@ -179,7 +179,7 @@ class KafkaLease:
         at = now()
         last = self._transact([*outputs, *self._intake.letters] if self._intake.letters else outputs, records, offsets)
         self._committed.update(offsets)
-        self._intake.committed()
+        self._intake.committed(quickly=now() - at < self._transactions.timeout / 4)
 
         # 3. Only then the store, with its place in the changelog: past the last record and the commit's marker.
         checkpoints = {it: Checkpoint(self._ids[names.CHANGELOG], offset + 2, at) for it, offset in last.items()}

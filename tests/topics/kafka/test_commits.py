@@ -77,6 +77,21 @@ def test_a_transaction_that_times_out_is_replayed_in_smaller_batches(site):
     assert keys_of(pod.stores[0]) == []
 
 
+def test_batches_that_shrank_in_a_stall_soon_grow_again(site):
+    pod = site.pod(transaction_timeout="4s")
+    pod.log.append([to(INTENTS, b"before")] * 4)
+    pod.take(4)
+    with pytest.raises(Aborted):
+        pod.lease.commit(Interrupted([], lambda: time.sleep(4.1)), {0: put()})
+    pod.log.append([to(INTENTS, b"backlog")] * 996)
+    batches = []
+    while sum(batches) < 1_000:
+        batches.append(len(pod.take(1)))
+        pod.lease.commit([], {0: put()})
+    assert batches[0] == 1
+    assert len(batches) < 20
+
+
 def test_one_message_that_outlasts_the_timeout_gets_a_longer_one(site):
     pod = site.pod(transaction_timeout="3s")
     pod.log.append([to(INTENTS, b"heavy")])
