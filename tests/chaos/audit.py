@@ -38,6 +38,12 @@ def endings_are_right(transfers, endings):
             yield f"{transfer} ended as {ending}"
 
 
+def rejections_are_right(endings, published):
+    failed = sum(ending.type == "run.failed" and not died_too_often(ending) for ending in endings.values())
+    if published != failed:
+        yield f"{published} rejections were published, and {failed} transfers were rejected"
+
+
 def money_is_right(transfers, endings, books, entities):
     if (total := sum(entities.values())) != OPENING_BALANCE * len(WALLETS):
         yield f"the total is {total}, and was {OPENING_BALANCE * len(WALLETS)}"

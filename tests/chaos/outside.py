@@ -89,7 +89,7 @@ class Events:
     """Follows the `events` topic. Each key's events must be numbered 1, 2, 3, and a run must end once."""
 
     def __init__(self, address, app, on_event):
-        self.count = 0
+        self.count = self.rejections = 0
         self.seq = Counter()  # by stream and key; a run has no stream
         self.endings = {}
         self.flaws = []
@@ -117,6 +117,9 @@ class Events:
         for record in records:
             event = decode_event(record.value())
             self.count += 1
+            if event.type == "intent.rejected":  # it changes nothing, so it has no number
+                self.rejections += 1
+                continue
             if event.seq != (last := self.seq[event.stream, event.key]) + 1:
                 self.flaws.append(f"{event} follows event {last} of its key")
             self.seq[event.stream, event.key] = event.seq

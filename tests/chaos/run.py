@@ -79,6 +79,7 @@ def run(folder, seed, fault_count, transfer_count):
         problems += [f"a dead letter: {letter}" for letter in dead_letters(cluster.address, APP)]
         problems += [f"{pod.name} logged {entry}" for pod in fleet.pods for entry in pod.errors()]
         problems += audit.endings_are_right(planned, events.endings)
+        problems += audit.rejections_are_right(events.endings, events.rejections)
         problems += audit.money_is_right(planned, events.endings, books, entities)
         problems += audit.warehouse_is_right(opened(duckdb.connect(warehouse)), events.endings, books, entities)
 
