@@ -108,7 +108,7 @@ class RealHost(Host):
         self._held = {}
 
     def holdable(self, function):
-        """For an async action whose outcome `hold` can keep in flight. It outlasts its own timeout, as a thread would."""
+        """Lets `hold` keep an async action's outcome in flight. It outlasts its own timeout, as a thread would."""
 
         @functools.wraps(function)
         async def held(*args, **kwargs):

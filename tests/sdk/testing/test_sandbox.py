@@ -141,8 +141,10 @@ def test_a_bad_deploy_blocks_a_run_and_undoes_nothing(change, why):
     def build(change):
         app = App("shop")
 
+        result = int if change == "retyped" else str
+
         @app.action
-        async def step() -> int if change == "retyped" else str:
+        async def step() -> result:
             return "text"
 
         @app.workflow(name="other" if change == "gone" else "flow")
