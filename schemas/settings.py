@@ -69,6 +69,7 @@ class Settings(BaseSettings):
     max_name_bytes: PositiveInt = _setting(1_024, "Size of an id, a name or a tenant.")
     max_tag_bytes: PositiveInt = _setting(16 << 10, "Size of all the tags of a run.")
     max_history: PositiveInt = _setting(100_000, "History entries of a run. A warning comes at a tenth.")
+    max_recorded_bytes: PositiveInt = _setting(64 << 20, "Arguments and values that a run records between two waits.")
     max_unread_signals: PositiveInt = _setting(10_000, "Unread signals of a run.")
     max_child_depth: PositiveInt = _setting(100, "Levels of children.")
     max_outputs: PositiveInt = _setting(10_000, "Events, rows and messages from one intent.")

@@ -214,9 +214,10 @@ class Builder(Awaited, Generic[R_co]):
             execution.gated.pop(declared.number, None)
         if step.state == COMPLETED:
             result: R_co = execution.decode(step, self._definition.signature.result)
-        elif parallel.raises(step):
-            raise exception_for(step)
         else:
+            execution.check_bytes()  # a step can fail without any wait
+            if parallel.raises(step):
+                raise exception_for(step)
             result = self._fallback
         return result
 
@@ -278,6 +279,7 @@ class ChildStep(Builder[R_co]):
     async def start(self) -> Handle[R_co]:
         """Starts the child and gives a handle at once, to await later."""
         step = self.declare()
+        self._execution.check_bytes()
         return Handle(self._execution, step, self.value)
 
     def _check(self, run: Run) -> None:
@@ -287,4 +289,6 @@ class ChildStep(Builder[R_co]):
     def launch(self, run: Run, step: Step, retry: int) -> None:
         step.key = f"{self._id}.{retry + 1}" if self._id and retry else self._id
         step.close_policy = self._close_policy
+        if self._tags:  # they go out with its start
+            run.head.weight += sum(len(key) + len(value) for key, value in self._tags.items())
         children.begin(run, step, self._definition, self._tags, self._deadline(run))

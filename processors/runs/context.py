@@ -176,11 +176,16 @@ class _Parallel:
             builder.prepare()
         name = f"of {len(builders)}"
         block = execution.recorded(PARALLEL, name)
+        new = block is None
         if block is None:
             execution.check_history(len(builders) + 1)
             block = execution.record(PARALLEL, name)
             block.members = Block(len(builders), self._fail_fast, len(builders))
-        numbers = [builder.declare(block.number).number for builder in builders]
+        numbers = []
+        for builder in builders:
+            numbers.append(builder.declare(block.number).number)
+            if new:
+                execution.check_bytes()
         while not block.ended:
             yield SUSPEND
             block = execution.run.step(block.number)

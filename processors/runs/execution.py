@@ -122,12 +122,12 @@ class Execution:
             yielded = self.coroutine.send(None)
             while yielded is not SUSPEND:
                 yielded = self.coroutine.throw(UsageError(FOREIGN_AWAIT))
-            head = self.run.head
-            if (head.asking or head.parked) and not self.dead:
+            if self.run.head.asking and not self.dead:
                 self.busy = True
                 retries.attend(self.run, self.gated)
                 self.busy = False
                 self.check_history(0)
+                self.check_bytes()
         except StopIteration as stop:
             self.verdict = self.verdict or self._returned(stop.value)
         except (Spinning, Halted, MemoryError, KeyboardInterrupt):
@@ -201,6 +201,16 @@ class Execution:
         head, settings = self.run.head, self.run.tx.settings
         if (entries := head.count - head.first + more) > settings.max_history:
             self.stop(Raised(Failure.of(settings.exceeded("max_history", "history entries of the run", entries))))
+
+    def check_bytes(self, more: int = 0) -> None:
+        """All that one message records is one transaction. Call this wherever the code can go on without waiting.
+
+        The head's weight serves as the count, since a message that leaves more than a little in it resets it.
+        """
+        settings = self.run.tx.settings
+        if (size := self.run.head.weight + more) > settings.max_recorded_bytes and not self.replaying:
+            too_much = settings.exceeded("max_recorded_bytes", "bytes that the run recorded between two waits", size)
+            self.stop(Raised(Failure.of(too_much)))
 
     def decode(self, step: Step, codec: Codec) -> Any:
         assert step.result is not None

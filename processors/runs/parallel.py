@@ -24,9 +24,7 @@ def settle(run: Run, attempt: Step) -> None:
         if first_failure or (not members.fail_fast and declared.number < members.failed):
             members.failed = declared.number
         if first_failure and members.fail_fast:
-            for member in _members(run, block):
-                if not member.final:
-                    _stop(run, rollback.attempts(run, member)[0])
+            _stop_members(run, block)
     members.pending -= 1
     run.change(block)
     if not members.pending and members.failed:
@@ -63,13 +61,20 @@ def _members(run: Run, block: Step) -> list[Step]:
     return [run.step(block.number + offset) for offset in range(1, block.members.size + 1)]
 
 
-def _stop(run: Run, attempt: Step) -> None:
-    if not attempt.ended:
-        rollback.stop(run, attempt, wait=True)
-        return
-    # It has failed, and `retry_on_signal` has parked it or is about to.
-    attempt.stopping = True
-    run.change(attempt)
-    if attempt.gate:
-        run.head.asking += (attempt.gate,)
+def _stop_members(run: Run, block: Step) -> None:
+    waits = []
+    for member in _members(run, block):
+        if member.final:
+            continue
+        attempt = next(rollback.attempts(run, member))
+        if not attempt.ended:
+            rollback.stop(run, attempt, wait=True)
+            continue
+        # It has failed, and `retry_on_signal` has parked it or is about to.
+        attempt.stopping = True
+        run.change(attempt)
+        if attempt.gate:
+            waits.append(attempt.gate)
+    if waits:
+        run.head.asking += tuple(waits)
         run.stirred = True

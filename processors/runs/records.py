@@ -3,6 +3,7 @@
 r<id>             the `Head`, with the latest steps inside it
 s<number>:<id>    an older `Step`
 g..., i...        unread signals and seen ids (`signals.py`)
+gp...             the queues of parked steps (`parking.py`)
 c                 the partition's `Census`
 """
 
@@ -106,9 +107,10 @@ class Step(Stored, array_like=True, omit_defaults=True):
     lost: int = 0  # deliveries that died with their pod or worker
     unfit: int = 0  # deliveries that met code that couldn't run them
     retries_left: int = 0  # for `retry_on_signal`
-    retries: tuple[int, ...] = ()
+    retries: int = 0  # how many a declared step has had
     gate: int = 0  # the signal wait that parks it
     child_note: str | None = None  # a person resolved its child's unresolved steps
+    link: int = 0  # a declared step's latest retry; the attempt before a retry; the wait behind a parked wait
 
 
 class Head(Stored, array_like=True, omit_defaults=True):
@@ -158,9 +160,10 @@ class Head(Stored, array_like=True, omit_defaults=True):
     unread: int = 0
     last_id: str | None = None  # the head of the chain of seen ids
     asking: tuple[int, ...] = ()  # failed steps and their waits, about which `retry_on_signal` must decide
-    parked: dict[str, list[int]] | None = None  # signal waits of failed steps, by name
+    parked: str | None = None  # the first of the signal names that failed steps wait for
     carried: tuple[int, ...] = ()  # unsettled steps from before `continue_as_new`
     entities: tuple[tuple[str, str], ...] = ()  # entity and token of each `RunEnded` that is owed
+    cursor_attempt: int = 0  # which attempt of the step at `cursor` the undos have come down to
 
 
 class Census(Stored):

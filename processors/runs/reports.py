@@ -3,11 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 
 import msgspec
 
-from sagastream.processors.runs import children, signals
+from sagastream.processors.runs import children, parking, signals
 from sagastream.processors.runs.records import ACTION, CHILD, COMPLETED, INTENT, START, Census, Head, Step
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.tx import Tx, to_json
@@ -19,6 +19,7 @@ from sagastream.schemas.tables import RUNS
 
 _CENSUS = "c"
 _SHOWN_BYTES = 1_024
+_SHOWN_NAMES = 100
 _PAGE_BYTES = 256 << 10
 
 
@@ -48,15 +49,18 @@ def _status(head: Head) -> str:
         return "compensating"
     if head.pending:
         return "pending"
-    return "running" if head.waits is None and not head.parked else "waiting"
+    return "running" if head.waits is None and head.parked is None else "waiting"
 
 
 def _error(head: Head) -> Failure | None:
     return (head.blocked or head.step_blocker) if head.status == "blocked" else head.error
 
 
-def _awaiting(head: Head) -> list[str]:
-    return list(dict.fromkeys(chain(head.waits or (), head.parked or ()))) if head.waits or head.parked else []
+def _awaiting(run: Run) -> list[str]:
+    head = run.head
+    if not head.waits and head.parked is None:
+        return []
+    return list(dict.fromkeys(chain(head.waits or (), islice(parking.names(run), _SHOWN_NAMES))))[:_SHOWN_NAMES]
 
 
 def publish(run: Run) -> None:
@@ -85,7 +89,7 @@ def publish(run: Run) -> None:
         head.tenant,
         head.tags or {},
         head.parent.run_id if head.parent else None,
-        _awaiting(head),
+        _awaiting(run),
         list(head.unresolved or ()),
         None if error is None else str(error).replace("\0", "\\x00"),
         now if head.started == head.clock else moment(head.started),
@@ -117,7 +121,7 @@ def page(run: Run, position: int) -> RunPage:
         tenant=head.tenant,
         tags=head.tags or {},
         parent=head.parent.run_id if head.parent else None,
-        awaiting=_awaiting(head),
+        awaiting=_awaiting(run),
         result=None,
         error=_error(head),
         started_at=moment(head.started),

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 
-from sagastream.processors.runs import parallel, signals
+from sagastream.processors.runs import parallel, parking, signals
 from sagastream.processors.runs.records import (
     ABANDONED,
     CANCELLED,
@@ -72,48 +72,43 @@ def may_retry(step: Step) -> bool:
 def attend(run: Run, builders: Mapping[int, Retriable]) -> None:
     """Decides about each step that has failed or run out of time, and retries those whose signal has come."""
     asking, run.head.asking = [run.step(number) for number in run.head.asking], ()
-    for failed in asking:
-        if failed.kind != SIGNAL:
-            _park_or_settle(run, failed, builders[failed.of or failed.number].gate)
-    if asking and run.head.parked:
-        signals.check_awaited(run, run.head.parked)
-    _retry_signalled(run, builders)
+    names: dict[str, None] = {}
+    for step in asking:
+        wait = step if step.kind == SIGNAL else _park_or_settle(run, step, builders[step.of or step.number].gate)
+        if wait is not None:
+            names[wait.name] = None
+    for name in names:
+        _retry_signalled(run, name, builders)
     for wait in asking:
-        if wait.kind == SIGNAL and not wait.ended:
-            failed = run.step(wait.of)
-            _unpark(run, wait, CANCELLED if failed.stopping else EXPIRED)
+        if wait.kind == SIGNAL and not wait.ended and ((failed := run.step(wait.of)).stopping or wait.tick):
+            parking.unpark(run, wait, CANCELLED if failed.stopping else EXPIRED)
             parallel.settle(run, failed)
-            run.stirred = True  # the next in line may have a signal
+    parking.ask_about(run, (name for name in names if signals.peek(run, name)))  # it is for the next in line
 
 
-def _retry_signalled(run: Run, builders: Mapping[int, Retriable]) -> None:
-    head = run.head
-    for name in list(head.parked or ()):
-        if not head.unread:
+def _retry_signalled(run: Run, name: str, builders: Mapping[int, Retriable]) -> None:
+    while (signal := signals.peek(run, name)) and (wait := parking.front(run, name)):
+        failed = run.step(wait.of)
+        if failed.stopping or 0 < wait.tick < signal.tick:
             break
-        while head.parked and name in head.parked and (signal := signals.peek(run, name)):
-            wait = run.step(head.parked[name][0])
-            failed = run.step(wait.of)
-            if failed.stopping or 0 < wait.tick < signal.tick:
-                break
-            signals.consume(run, signal)
-            run.keep_result(wait, signal.payload)
-            _unpark(run, wait, COMPLETED)
-            _retry(run, failed, builders[failed.of or failed.number])
+        signals.consume(run, signal)
+        run.keep_result(wait, signal.payload)
+        parking.unpark(run, wait, COMPLETED)
+        _retry(run, failed, builders[failed.of or failed.number])
 
 
-def _park_or_settle(run: Run, failed: Step, gate: Gate | None) -> None:
+def _park_or_settle(run: Run, failed: Step, gate: Gate | None) -> Step | None:
+    """Gives the wait, if it parks the step."""
     if gate is None or failed.stopping or not _passes(gate, exception_for(failed)):
         parallel.settle(run, failed)
-        return
+        return None
     wait = run.add(SIGNAL, gate.signal)
     wait.of, wait.state = failed.number, WAITING
     wait.wake = 0 if gate.wait is None else run.tx.now + gate.wait
     failed.gate = wait.number
     run.change(failed)
-    run.head.parked = run.head.parked or {}
-    run.head.parked.setdefault(gate.signal, []).append(wait.number)
-    run.republish = True
+    parking.park(run, wait)
+    return wait
 
 
 def _passes(gate: Gate, raised: Raised) -> bool:
@@ -130,17 +125,6 @@ def _was(error: Failure, kind: type[BaseException]) -> bool:
     return False
 
 
-def _unpark(run: Run, wait: Step, state: str) -> None:
-    parked = run.head.parked
-    assert parked is not None
-    parked[wait.name].remove(wait.number)
-    if not parked[wait.name]:
-        del parked[wait.name]
-    run.head.parked = parked or None
-    run.republish = True
-    run.end(wait, state)
-
-
 def _retry(run: Run, failed: Step, builder: Retriable) -> None:
     declared = run.step(failed.of) if failed.of else failed
     step = run.add(failed.kind, failed.name, failed.args)
@@ -149,7 +133,8 @@ def _retry(run: Run, failed: Step, builder: Retriable) -> None:
     if failed.undo is not None:
         step.undo = Undo(*msgspec.structs.astuple(failed.undo)[:6])
     failed.args = None
-    declared.retries += (step.number,)
+    step.link, declared.link = failed.number, step.number
+    declared.retries += 1
     run.change(failed)
     run.change(declared)
-    builder.launch(run, step, len(declared.retries))
+    builder.launch(run, step, declared.retries)

@@ -6,7 +6,7 @@ or the run names it in `unresolved`.
 
 from collections.abc import Iterator
 
-from sagastream.processors.runs import actions, children
+from sagastream.processors.runs import actions, children, parking
 from sagastream.processors.runs.records import (
     ACTION,
     BLOCKED,
@@ -38,8 +38,10 @@ def begin(run: Run, status: str, error: Failure) -> None:
 def stop_all(run: Run, *, wait: bool, plain_cancel: bool = False) -> None:
     head = run.head
     run.republish = True
-    head.deadline, head.pending, head.blocked, head.waits, head.parked, head.asking = 0, False, None, None, None, ()
+    head.deadline, head.pending, head.blocked, head.waits, head.asking = 0, False, None, None, ()
     if head.open:
+        if head.parked is not None:
+            parking.clear(run)
         for step in run.open_steps():
             stop(run, step, wait=wait, plain_cancel=plain_cancel)
 
@@ -85,7 +87,7 @@ def unwind(run: Run) -> bool:
             level.append(step)
             if not undo.level:
                 break
-    head.cursor = (level[0].of or level[0].number) if level else 0
+    head.cursor, head.cursor_attempt = (level[0].of or level[0].number, level[0].number) if level else (0, 0)
     for step in level:
         start_undo(run, step)
     return bool(level)
@@ -96,15 +98,21 @@ def _level(step: Step) -> int:
 
 
 def _stack(run: Run) -> Iterator[Step]:
-    for number in range(run.head.cursor, run.head.first, -1):
+    head = run.head
+    for number in range(head.cursor, head.first, -1):
         step = run.step(number)
         if step.undo is not None and not step.of:
-            yield from attempts(run, step)
+            yield from attempts(run, step, head.cursor_attempt if number == head.cursor else 0)
 
 
-def attempts(run: Run, step: Step) -> list[Step]:
-    """A declared step and its retries on signals, latest first. They share its place in the stack."""
-    return [*map(run.step, reversed(step.retries)), step]
+def attempts(run: Run, step: Step, start: int = 0) -> Iterator[Step]:
+    """A declared step and its retries on signals, back from the latest or `start`. They share a place in the stack."""
+    number = start or step.link
+    while number > step.number:
+        retry = run.step(number)
+        yield retry
+        number = retry.link
+    yield step
 
 
 def start_undo(run: Run, step: Step) -> Step:
@@ -159,7 +167,7 @@ def late_success(run: Run, step: Step) -> None:
 
 def resume(run: Run) -> None:
     head = run.head
-    for step in _listed(run):
+    for step in list(_listed(run)):
         if step.child_unresolved and step.key is not None:
             run.tx.send(Resume(step.key))
         undo = step.undo
@@ -172,7 +180,7 @@ def resume(run: Run) -> None:
             _mark_overdue(run, step)
             start_undo(run, step)
     if head.rolled_back and head.unresolved:
-        head.cursor = head.count - 1
+        head.cursor, head.cursor_attempt = head.count - 1, 0
 
 
 def resolve(run: Run, name: str, note: str) -> None:
@@ -197,8 +205,8 @@ def resolve(run: Run, name: str, note: str) -> None:
     relist(run, step)
 
 
-def _listed(run: Run) -> list[Step]:
-    return [step for step in run.steps() if step.listed] if run.head.unresolved else []
+def _listed(run: Run) -> Iterator[Step]:
+    return (step for step in (run.steps() if run.head.unresolved else ()) if step.listed)
 
 
 def _mark_overdue(run: Run, step: Step) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from sagastream.processors.runs import parking
 from sagastream.processors.runs.run import Run
 from sagastream.schemas.errors import Failure, InvalidInput, RunClosed
 from sagastream.schemas.limits import check_name, check_payload
@@ -68,11 +69,13 @@ def accept(run: Run, signal: Signal) -> None:
     queue.last = number
     tx.put(_queue_key(run, name), queue)
     run.emit("signal.received", {"name": name, "id": signal.id})
-    run.stirred = name in (head.waits or ()) or name in (head.parked or ())
+    run.stirred = name in (head.waits or ())
+    if head.parked is not None and queue.first == number:  # behind an unread one, it has been asked about already
+        parking.ask_about(run, [name])
 
 
 def check_awaited(run: Run, names: Iterable[str]) -> None:
-    """The names that a run waits for stand in its record and its row."""
+    """The names that a run waits for stand in its record."""
     check_payload(run.tx.settings, "the names of the signals that the run awaits", ANY.encode(list(names)))
 
 

@@ -57,6 +57,7 @@ def _record(execution: Execution, name: str, compute: Callable[[], object], anno
         step.key = class_name
         run.keep_result(step, result)
         run.end(step, COMPLETED)
+    execution.check_bytes()
     return step
 
 

@@ -67,6 +67,7 @@ class SignalWait(Wait[R_co]):
     def take(self, run: Run, step: Step) -> None:
         signal = signals.peek(run, self.name)
         assert signal is not None
+        self._execution.check_bytes(len(signal.payload))
         signals.consume(run, signal)
         run.keep_result(step, signal.payload)
 

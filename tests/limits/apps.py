@@ -100,6 +100,50 @@ async def parks(ctx: Context, count: int, names: int, width: int = 1):
 
 
 @app.workflow
+async def persists(ctx: Context):
+    await ctx.action(flaky).compensate_with(undo).compensate_on_failure().retry_on_signal("again")
+
+
+@app.workflow
+async def queues(ctx: Context, gates: list[tuple[str, str]]):
+    """Each gate is a signal's name and how long to wait for it."""
+    parked = (ctx.action(flaky).retry_on_signal(name, wait=wait).continue_on_failure("late") for name, wait in gates)
+    return await ctx.parallel(*parked)
+
+
+@app.action
+def carry(ballast: str) -> None:
+    effects["do"] += 1
+
+
+@app.workflow
+async def porter(ctx: Context, ballast: str):
+    await ctx.action(do)
+
+
+@app.workflow
+async def hoards(ctx: Context, how: str, count: int, size: int, rounds: int = 1):
+    ballast = "x" * size
+    await ctx.action(do).compensate_with(undo)
+    for _ in range(rounds):
+        await ctx.sleep("1h")
+        if how == "block":
+            await ctx.parallel(*(ctx.action(carry, ballast).compensate_with(undo) for _ in range(count)))
+            continue
+        for _ in range(count):
+            if how == "children":
+                await ctx.child(porter, ballast).compensate_with(undo).start()
+            elif how == "tags":
+                await ctx.child(porter, "").with_tags({"t": ballast}).compensate_with(undo).start()
+            elif how == "values":
+                ctx.side_effect("ballast", lambda: ballast)
+            elif how == "signals":
+                await ctx.signal("ballast")
+            else:
+                await ctx.action(do).compensate_with(retract, "", ballast).expires_in(0).continue_on_failure()
+
+
+@app.workflow
 async def picks(ctx: Context, count: int):
     await ctx.action(do).compensate_with(undo)
     await ctx.first(*(ctx.signal(str(number).ljust(1_000, ".")) for number in range(count)))

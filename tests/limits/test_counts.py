@@ -1,7 +1,7 @@
 """Each limit on a count: accepted at the limit, and refused one past it."""
 
 import pytest
-from limits.apps import brood, effects, nests, open_rig, parks, reads, steps
+from limits.apps import brood, effects, nests, open_rig, parks, queues, reads, steps
 from limits.caps import assert_names, capped, refusal_of
 from support.rig import raw
 
@@ -92,7 +92,7 @@ def test_a_parent_of_many_children_completes_and_rolls_back(block):
 def check_parked(count, names):
     rig = open_rig()
     rig.start(parks, count=count, names=names)
-    assert len(rig.info().awaiting) == names
+    assert len(rig.info().awaiting) == min(names, 100)
 
     effects["mended"] = 1
     rig.send(*(Signal("run", f"s{number % names}") for number in range(count)))
@@ -104,6 +104,33 @@ def check_parked(count, names):
 @capped
 def test_many_parked_steps_are_each_retried_by_one_signal(names):
     check_parked(1_000, names)
+
+
+@capped
+def test_awaiting_shows_100_names_and_is_exact_again_once_there_are_no_more():
+    rig = open_rig()
+    rig.start(parks, count=150, names=150)
+    effects["mended"] = 1
+
+    rig.send(*(Signal("run", f"s{number}") for number in range(0, 150, 3)))
+    assert sorted(rig.info().awaiting) == sorted(f"s{number}" for number in range(150) if number % 3)
+
+    rig.send(Cancel("run", True))
+    rig.advance("31d")
+    assert not rig.log.state[0].rows
+
+
+@capped
+def test_a_signal_passes_over_parked_steps_whose_wait_has_run_out():
+    rig = open_rig()
+    rig.start(queues, gates=[("a", "1d"), ("a", "1h"), ("b", "1h"), ("a", "1d"), ("a", "1h")])
+    rig.advance("2h")
+    assert rig.info().awaiting == ["a"]
+
+    effects["mended"] = 1
+    rig.send(Signal("run", "a"), Signal("run", "a"))
+
+    assert rig.info().result == [None, "late", "late", None, "late"]
 
 
 @capped

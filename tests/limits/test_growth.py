@@ -1,7 +1,7 @@
 """Ten times the size takes ten times the function calls and the bytes, and no more."""
 
 import pytest
-from limits.apps import brood, effects, nests, parks, reads, steps, trickling
+from limits.apps import brood, effects, nests, parks, persists, reads, steps, trickling
 from limits.caps import assert_linear, capped
 from support.rig import raw
 
@@ -59,6 +59,15 @@ def retries(size):
     return rig
 
 
+def undone_retries(size):
+    rig = trickling()
+    rig.start(persists)
+    rig.send(*[Signal("run", "again")] * size)
+    rig.send(Cancel("run", True))
+    assert effects["undo"] == size + 1
+    return rig
+
+
 def intent(action, given):
     rig = trickling()
     rig.ask(Intent(action, raw(given)))
@@ -82,6 +91,7 @@ RETRIES = {
     "steps parked on one name": lambda size: parked(size, distinct=False),
     "steps parked on many names": lambda size: parked(size, distinct=True),
     "retries of one step": retries,
+    "undos of one step's retries": undone_retries,
 }
 
 
@@ -91,7 +101,6 @@ def test_work_grows_linearly_with(name):
     assert_linear(GROWTH[name])
 
 
-@pytest.mark.xfail(strict=True, reason="a record that lists them all is written again for each")
 @pytest.mark.parametrize("name", RETRIES)
 @capped
 def test_work_on_retries_grows_linearly_with(name):

@@ -2,7 +2,21 @@
 
 import json
 
-from limits.apps import echo, effects, fetches, full, open_rig, parks, passes_on, picks, reads, repeats_result, steps
+import pytest
+from limits.apps import (
+    echo,
+    effects,
+    fetches,
+    full,
+    hoards,
+    open_rig,
+    parks,
+    passes_on,
+    picks,
+    reads,
+    repeats_result,
+    steps,
+)
 from limits.caps import assert_names, capped, refusal_of
 from msgspec import Raw
 from support.rig import raw
@@ -106,11 +120,53 @@ def test_a_run_that_awaits_too_many_names_fails_and_rolls_back():
 
     rig.start(picks, "at", count=100)
     rig.start(picks, "past", count=5_000)
-    rig.start(parks, "parked", count=4_000, names=4_000, width=1_000)
 
     assert (rig.info("at").status, rig.info("past").status, effects["undo"]) == ("waiting", "failed", 1)
-    for run_id in ("past", "parked"):
-        assert "SAGASTREAM_MAX_PAYLOAD_BYTES" in rig.info(run_id).error.message
+    assert "SAGASTREAM_MAX_PAYLOAD_BYTES" in rig.info("past").error.message
+
+
+@capped
+def test_parked_steps_may_await_more_names_than_one_record_could_hold():
+    rig = open_rig()
+
+    rig.start(parks, count=4_000, names=4_000, width=1_000)
+
+    assert (rig.info().status, len(rig.info().awaiting)) == ("waiting", 100)
+
+
+def assert_recorded_too_much(rig, limit, step_bytes):
+    info = rig.info()
+    actual = int(info.error.message.split(": ")[1].split()[0])
+    assert_names(info.error, "MAX_RECORDED_BYTES", actual, limit)
+    assert limit < actual < limit + step_bytes + 100
+    assert (info.status, info.unresolved, effects["undo"]) == ("failed", [], effects["do"])
+
+
+@pytest.mark.parametrize("how", ["block", "children", "tags", "values", "signals", "expired steps"])
+@pytest.mark.parametrize("cache_bytes", [1, 1 << 20])
+@capped
+def test_a_run_that_records_too_much_between_two_waits_fails_and_rolls_back(how, cache_bytes):
+    rig = open_rig(max_recorded_bytes=100_000, cache_bytes=cache_bytes)
+    rig.start(hoards, how=how, count=10, size=10_000)
+    rig.send(*[Signal("run", "ballast", raw("x" * 10_000))] * 10)
+    rig.advance("1h")
+    assert_recorded_too_much(rig, 100_000, 10_000)
+
+    rig.start(hoards, "fits", how=how, count=9, size=10_000, rounds=3)
+    rig.send(*[Signal("fits", "ballast", raw("x" * 10_000))] * 27)
+    for _ in range(3):
+        rig.advance("1h")
+    assert rig.info("fits").status == "completed"
+
+
+@capped
+def test_a_block_of_5_gb_stops_at_64_mib():
+    rig = open_rig()
+
+    rig.start(hoards, how="block", count=10_000, size=500_000)
+    rig.advance("1h")
+
+    assert_recorded_too_much(rig, 64 << 20, 500_000)
 
 
 @capped

@@ -12,7 +12,7 @@ def check_task(attempt, task):
     run = attempt.run
     if task.attempt > (app.catalog.actions[task.action].tries or 1):
         attempt.broke("tries", f"got try {task.attempt}")
-    if (step := attempt.step) is not None and step.of and len(run.steps[step.of].retries) > attempt.node.retry[0]:
+    if (step := attempt.step) is not None and step.of and run.steps[step.of].retries > attempt.node.retry[0]:
         attempt.broke("tries", "is one retry too many")
     if run.frozen is not None and (task.attempt > run.frozen.get(task.step, 0) or not step.lost):
         attempt.broke("forward work", "was sent again after its run began to close, though no pod had lost it")
@@ -34,7 +34,7 @@ def check_close_arrived(attempt, child, oldest_unread):
 def check_nothing_new(run):
     for block in run.failing_blocks.values():
         members = range(block.number + 1, block.number + 1 + block.members.size)
-        for wait in (run.steps[number] for numbers in (run.head.parked or {}).values() for number in numbers):
+        for wait in run.parked:
             if (run.steps[wait.of].of or wait.of) in members:
                 run.broke("fail fast", f"parks step {wait.of} for a retry, though its block has failed")
     if run.head.closing is None:

@@ -2,7 +2,7 @@
 
 from simulation.agenda import Violation
 
-from sagastream.processors.runs.records import ABANDONED, CANCELLED
+from sagastream.processors.runs.records import ABANDONED, CANCELLED, SIGNAL
 
 
 class RunFacts:
@@ -23,6 +23,11 @@ class RunFacts:
         if number not in self.attempts:
             self.attempts[number] = Attempt(self, number)
         return self.attempts[number]
+
+    @property
+    def parked(self):
+        """The open signal waits of its failed steps."""
+        return [step for step in self.steps.values() if step.kind == SIGNAL and step.of and not step.ended]
 
     @property
     def plainly_cancelled(self):

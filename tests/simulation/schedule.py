@@ -20,6 +20,7 @@ _LIMITS = (
     *[{}] * 6,
     *[{"max_deliveries": 2}] * 3,
     {"max_history": 7},
+    {"max_recorded_bytes": 400},
     {"max_payload_bytes": 2_000, "max_child_depth": 1},
 )
 
@@ -160,7 +161,9 @@ class Schedule:
         agenda.calm = True
         agenda.say("--- calm")
         while awaited := [
-            (run.id, name) for run in runs.values() for name in (*(run.head.waits or ()), *(run.head.parked or ()))
+            (run.id, name)
+            for run in runs.values()
+            for name in (*(run.head.waits or ()), *dict.fromkeys(wait.name for wait in run.parked))
         ]:
             for run_id, name in awaited:
                 self._outside.signal(run_id, name)
