@@ -16,6 +16,11 @@ def expect(what: str, actual: object, expected: object) -> None:
         raise WrongResult(f"{what}: expected {expected!r:.400}, got {actual!r:.400}")
 
 
+def latency_warm_up(count: int) -> int:
+    """Three times the samples, since a broker's JIT compiler has seen little of small transactions by then."""
+    return 3 * count
+
+
 def warm_up(count: int) -> int:
     """How much untimed work goes before `count` timed: a tenth."""
     return max(count // 10, 1)

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from benchmarks.method import expect, shipment, warm_up
+from benchmarks.method import expect, latency_warm_up, shipment, warm_up
 
 Result = object  # a checkout's, or None if it rolled back
 
@@ -25,7 +25,7 @@ class Timer:
         return count / self._seconds(batch, count)
 
     def median_millis(self, one: Callable[[int], Result], count: int) -> float:
-        times = [self._seconds(lambda orders: [one(orders[0])], 1) for _ in range(warm_up(count) + count)]
+        times = [self._seconds(lambda orders: [one(orders[0])], 1) for _ in range(latency_warm_up(count) + count)]
         return statistics.median(times[-count:]) * 1e3
 
     def _seconds(self, batch: Callable[[range], Sequence[Result]], count: int) -> float:

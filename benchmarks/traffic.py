@@ -8,7 +8,7 @@ from typing import Self
 from confluent_kafka import OFFSET_BEGINNING, Message, Producer
 
 from benchmarks.broker import Broker
-from benchmarks.method import warm_up
+from benchmarks.method import latency_warm_up
 from benchmarks.processes import PATIENCE_SECONDS, Failed
 
 Record = tuple[bytes, bytes]  # key and value
@@ -64,5 +64,5 @@ class Traffic:
 
     def median_millis(self, records: Callable[[int], Sequence[Record]], marks: Sequence[bytes], count: int) -> float:
         """With one record in flight. `records` makes as many as it is asked for."""
-        times = [self.seconds([record], marks, 1) for record in records(warm_up(count) + count)]
+        times = [self.seconds([record], marks, 1) for record in records(latency_warm_up(count) + count)]
         return statistics.median(times[-count:]) * 1e3

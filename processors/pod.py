@@ -26,6 +26,7 @@ logger = logging.getLogger("sagastream.pod")
 _SMALLEST_BATCH = 256
 _SPARE_SLOTS = 4  # one in so many is left for the smallest batches, which are taken however busy the pod is
 _TURN_SECONDS = 0.4  # spent on input; well below the age at which a task must be claimed
+_OUTCOME_BYTES = 32 << 20  # of results and the tasks that follow them, so that a turn fits in a transaction
 _HORIZON_SECONDS = 0.005  # between looks at a deadline that waits for its partition's input
 _TIMEOUT_SECONDS = 0.05  # between looks at running actions' timeouts
 
@@ -127,16 +128,21 @@ class Pod:
             partition.close()
 
     def _apply_outcomes(self) -> tuple[list[Output], list[Outcome]]:
-        """Gives the outcomes to send to other pods, and those to keep for a partition that may come back."""
+        """Gives the outcomes to send to other pods, and those to keep for a later turn."""
         forwarded: list[Output] = []
         unplaced = []
-        for outcome in self.slots.outcomes:
+        slots, room = self.slots, _OUTCOME_BYTES
+        for outcome in slots.outcomes:
             number = self._locate(outcome.run_id)
-            if (partition := self.owned.get(number)) is not None:
+            if slots.bytes > room:
+                unplaced.append(outcome)
+            elif (partition := self.owned.get(number)) is not None:
+                room -= len(outcome.value)
                 partition.receive(outcome)
             elif self._lease.expects(number) and not self.draining:
                 unplaced.append(outcome)
             else:
+                room -= len(outcome.value)
                 forwarded.append((names.OUTCOMES, BY_KEY, outcome.run_id.encode(), wire.encode(outcome), None))
         return forwarded, unplaced
 

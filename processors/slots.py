@@ -19,6 +19,7 @@ class Slots:
         self.staged: list[Task] = []  # to run once this turn commits
         self.kept = 0  # how many of them belong to messages that have ended well
         self.wanted = 0  # how many were offered in this turn, taken or not
+        self.bytes = 0  # of their arguments, which the turn's commit holds too
         self.outcomes: list[Outcome] = []  # collected, and not yet committed
         self.suspect: Delivery | None = None  # the one task here that may be what kills pods
         self._room: dict[str, int] = {}
@@ -34,6 +35,7 @@ class Slots:
         if len(self.staged) >= room:
             return False
         self.staged.append(task)
+        self.bytes += len(task.args)
         if self._held is not None:
             self._held.add(_delivery(task))
         return True
@@ -47,5 +49,6 @@ class Slots:
 
     def end_turn(self) -> list[Task]:
         tasks, self.staged, self.kept, self.wanted, self._held = self.staged, [], 0, 0, None
+        self.bytes = 0
         self._room.clear()
         return tasks

@@ -20,11 +20,23 @@ def check_payload(settings: Settings, what: str, payload: bytes) -> bytes:
         return payload
     if len(payload) > settings.max_payload_bytes:
         raise settings.exceeded("max_payload_bytes", f"bytes in {what}", len(payload))
-    if payload.count(b"[") + payload.count(b"{") > settings.max_nesting:
+    if _openings(payload, settings.max_nesting) > settings.max_nesting:
         levels = depth(payload)
         if levels > settings.max_nesting:
             raise settings.exceeded("max_nesting", f"levels of nesting in {what}", levels)
     return payload
+
+
+def _openings(payload: bytes, most: int) -> int:
+    """How many brackets open, until there are more than `most`. On long texts `find` is far faster than `count`."""
+    if len(payload) < 4_096:
+        return payload.count(b"[") + payload.count(b"{")
+    count = 0
+    for bracket in b"[{":
+        at = 0
+        while count <= most and (at := payload.find(bracket, at) + 1):
+            count += 1
+    return count
 
 
 def depth(payload: bytes) -> int:

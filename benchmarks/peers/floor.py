@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.broker import Broker
 from benchmarks.lab import Lab
-from benchmarks.method import expect, warm_up
+from benchmarks.method import expect, latency_warm_up
 from benchmarks.processes import Server
 from benchmarks.traffic import Traffic
 
@@ -20,5 +20,5 @@ def floor_millis(lab: Lab, broker: Broker, samples: int) -> dict[str, float]:
                 return traffic.median_millis(lambda count: [(b"%d" % n, kind) for n in range(count)], [kind], samples)
 
             figures = {"p50": median(b"bare"), "fenced_p50": median(b"fenced")}
-        expect("steps", len(list(broker.values(f"{app}.changelog"))), 2 * 3 * (warm_up(samples) + samples))
+        expect("steps", len(list(broker.values(f"{app}.changelog"))), 2 * 3 * (latency_warm_up(samples) + samples))
         return figures

@@ -71,10 +71,13 @@ def may_retry(step: Step) -> bool:
 
 def attend(run: Run, builders: Mapping[int, Retriable]) -> None:
     """Decides about each step that has failed or run out of time, and retries those whose signal has come."""
-    asking, run.head.asking = [run.step(number) for number in run.head.asking], ()
+    asking = [run.step(number) for number in run.head.asking]
+    # Users' predicates come before any change, so that one that spins leaves the steps to be asked about again.
+    gates = [None if step.kind == SIGNAL else _gate_for(step, builders[step.of or step.number]) for step in asking]
+    run.head.asking = ()
     names: dict[str, None] = {}
-    for step in asking:
-        wait = step if step.kind == SIGNAL else _park_or_settle(run, step, builders[step.of or step.number].gate)
+    for step, gate in zip(asking, gates, strict=True):
+        wait = step if step.kind == SIGNAL else _park_or_settle(run, step, gate)
         if wait is not None:
             names[wait.name] = None
     for name in names:
@@ -99,7 +102,7 @@ def _retry_signalled(run: Run, name: str, builders: Mapping[int, Retriable]) -> 
 
 def _park_or_settle(run: Run, failed: Step, gate: Gate | None) -> Step | None:
     """Gives the wait, if it parks the step."""
-    if gate is None or failed.stopping or not _passes(gate, exception_for(failed)):
+    if gate is None or failed.stopping:
         parallel.settle(run, failed)
         return None
     wait = run.add(SIGNAL, gate.signal)
@@ -111,9 +114,14 @@ def _park_or_settle(run: Run, failed: Step, gate: Gate | None) -> Step | None:
     return wait
 
 
-def _passes(gate: Gate, raised: Raised) -> bool:
+def _gate_for(failed: Step, builder: Retriable) -> Gate | None:
+    """The step's `retry_on_signal`, if that covers this failure."""
+    gate = builder.gate
+    if gate is None or failed.stopping:
+        return None
+    raised = exception_for(failed)
     listed = gate.only is None or any(isinstance(raised, kind) or _was(raised.error, kind) for kind in gate.only)
-    return listed and (gate.when is None or bool(gate.when(raised)))
+    return gate if listed and (gate.when is None or gate.when(raised)) else None
 
 
 def _was(error: Failure, kind: type[BaseException]) -> bool:

@@ -144,4 +144,6 @@ class Run:
 
 def brief(error: Failure | None) -> dict[str, str | None] | None:
     """An error as events carry it."""
-    return None if error is None else {"type": error.type, "message": error.message, "step": error.step}
+    if error is None:
+        return None
+    return {"type": error.type, "message": error.message, "step": error.step, "code": error.code}

@@ -173,9 +173,9 @@ def depth(value):
 
 
 @quick
-@given(json_values)
-def test_nesting_is_measured_outside_strings(value):
-    data, limits = json.dumps([[value]]).encode(), Settings.model_construct
+@given(json_values, st.sampled_from([0, 5_000]))
+def test_nesting_is_measured_outside_strings(value, padding):
+    data, limits = json.dumps(["x" * padding, [value]]).encode(), Settings.model_construct
     assert check_payload(limits(max_nesting=depth(value) + 2), "it", data) == data
     with pytest.raises(LimitExceeded, match=f"{depth(value) + 2} is over the limit of {depth(value) + 1}"):
         check_payload(limits(max_nesting=depth(value) + 1), "it", data)

@@ -301,3 +301,46 @@ def test_a_forgotten_await_stops_the_run_before_its_next_step(app):
     with Sandbox(app) as box:
         assert "never awaited" in box.start(flow).info().error.message
         assert box.calls(step) == []
+
+
+def test_a_when_that_spins_is_asked_again_after_resume(app, monkeypatch):
+    monkeypatch.setenv("SAGASTREAM_SPIN_TIMEOUT", "250ms")
+    spin = [True]
+
+    def when(failure):
+        while spin:
+            pass
+        return True
+
+    @app.action
+    async def charge() -> None:
+        raise OSError
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(charge).retry_on_signal("again", when=when)
+
+    with Sandbox(app) as box:
+        run = box.start(flow)
+        assert run.info().status == "blocked"
+        spin.clear()
+        run.resume()
+        assert run.info().awaiting == ["again"]
+
+
+def test_large_results_are_committed_a_part_at_a_time(app):
+    @app.action
+    async def export() -> str:
+        return "x" * 500_000
+
+    @app.workflow
+    async def flow(ctx) -> int:
+        return len(await ctx.action(export))
+
+    with Sandbox(app) as box:
+        box.hold(export)
+        runs = box.start_many(flow, [()] * 150)
+        before = box._pod.stats.commits
+        box.release(export)
+        assert box._pod.stats.commits - before == 3
+        assert {run.result() for run in runs} == {500_000}
