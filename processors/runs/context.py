@@ -117,12 +117,13 @@ class Context:
     ) -> Iterator[None]:
         """Sets how the steps inside are undone. What is left out comes from the group around it, else the app."""
         execution = self._execution
-        policy, level = outer = execution.group
+        policy, level, depth = outer = execution.group
         if on_compensation_failure is not None:
             policy = one_of("on_compensation_failure", on_compensation_failure, FailurePolicy)
         if compensate_in_parallel is not None:
-            level = (level or execution.position) if compensate_in_parallel else 0
-        execution.group = Group(policy, level)
+            # Negative, since a block's level is its step number. Groups that begin at one step differ in depth.
+            level = (level or -(execution.position << 10 | depth)) if compensate_in_parallel else 0
+        execution.group = Group(policy, level, depth + 1)
         try:
             yield
         finally:

@@ -56,6 +56,7 @@ class Group(NamedTuple):
 
     on_compensation_failure: str
     level: int
+    depth: int = 0
 
 
 class Execution:

@@ -188,3 +188,20 @@ def test_a_long_history_is_undone_whole_after_a_restart(app, host, world):
     run.compensate()
     host.status(run, "cancelled")
     assert world.log[30:] == [f"-{name}" for name in reversed(names)]
+
+
+def test_a_nested_group_that_begins_at_the_same_step_is_a_level_of_its_own(app, host, world):
+    @app.workflow
+    async def flow(ctx) -> None:
+        with ctx.saga(compensate_in_parallel=True):
+            with ctx.saga(compensate_in_parallel=False):
+                await ctx.parallel(world.step(ctx, "a"))
+            await ctx.action(world.do, "b").compensate_with(world.slow_undo, RESULT)
+        raise ValueError
+
+    host.hold(world.slow_undo)
+    run = host.connect(app).start(flow)
+    world.reaches("+a", "+b", "-b")
+    assert [entry.kind for entry in run.info().history].count("compensation") == 1
+    host.release(world.slow_undo)
+    world.reaches("+a", "+b", "-b", "-a")

@@ -75,6 +75,8 @@ def _check_needed(attempt):
         attempt.broke("undo without its step", "never took effect")
     if attempt.undo is None or _is_owed_an_undo(attempt) or "blind" in attempt.undo_keys:
         return
+    if attempt.resolved and not attempt.undo_keys:  # its undo was blocked, and a person skipped it
+        return
     cut_short = attempt.block is None and run.head.closing != "completed"  # its block may have been about to raise
     if not cut_short or attempt.succeeded_after_end:
         attempt.broke("needless undo", "was undone, though its run kept it")

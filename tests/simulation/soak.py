@@ -41,6 +41,8 @@ def main():
     with multiprocessing.Pool(min(options.processes, len(chunks))) as pool:
         for chunk, (more, failed, took) in zip(chunks, pool.imap(_run, chunks), strict=True):
             reached, failures, seconds, done = reached + more, failures + failed, seconds + took, done + len(chunk)
+            for seed, _ in failed:
+                print(f"seed {seed} failed", file=sys.stderr)
             if done % 10_000 == 0:
                 print(f"{done:,} of {len(seeds):,} schedules, {len(failures)} failed", file=sys.stderr)
             if len(failures) >= _FAILURES_SHOWN:
