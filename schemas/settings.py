@@ -52,7 +52,7 @@ class Settings(BaseSettings):
     slots: PositiveInt = _setting(4_096, "Actions that one pod has in hand at once.")
     threads: PositiveInt = _setting(32, "Threads for plain (not `async`) actions.")
     batch: PositiveInt = _setting(20_000, "The most messages in one transaction.")
-    cache_bytes: PositiveInt = _setting(128 << 20, "Memory for decoded records, and as much for live workflows.")
+    cache_bytes: PositiveInt = _setting(64 << 20, "Memory for decoded records, and as much for live workflows.")
 
     call_timeout: Millis = _setting("30s", "How long a client waits for the broker, and for a pod's answer.")
     session_timeout: Millis = _setting("6s", "How long a silent pod keeps its partitions.")

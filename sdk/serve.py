@@ -78,6 +78,8 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
         probes = _listen("probes", settings, lambda settings: Probes(settings.probes, health))
         resources.callback(probes.close)
         _announce("probes", probes.socket)
+        # Before any work begins, so that a pod with an unsafe or taken address does none.
+        gateway = _bind_gateway(settings, resources) if "gateway" in roles else None
 
         processes = "processor" in roles
         log = hosts.open_log(app.catalog if isinstance(app, App) else app, settings, processes=processes)
@@ -94,8 +96,8 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
             pod.spawn("agents", functools.partial(_run_agents, code, session))
         if "sink" in roles:
             pod.spawn("sink", functools.partial(_run_sink, session))
-        if "gateway" in roles:
-            _start_gateway(session, pod)
+        if gateway is not None:
+            pod.spawn("gateway", functools.partial(gateway, session))
         health.engine = pod
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
@@ -189,13 +191,12 @@ def _run_sink(session: Session, stop: threading.Event) -> None:
         sink.run(stop)
 
 
-def _start_gateway(session: Session, pod: engine.Engine) -> None:
-    """Last of the roles, so that the processor doesn't wait for FastAPI to be imported."""
+def _bind_gateway(settings: Settings, resources: contextlib.ExitStack) -> Callable[[Session, threading.Event], None]:
     from sagastream.gateway.server import bind_gateway, serve_gateway
 
-    listener = _listen("gateway", session.settings, bind_gateway)
-    pod.spawn("gateway", lambda stop: serve_gateway(session, stop, listener))
+    listener = resources.enter_context(_listen("gateway", settings, bind_gateway))
     _announce("gateway", listener)
+    return lambda session, stop: serve_gateway(session, stop, listener)
 
 
 def _run_agents(app: App, session: Session, stop: threading.Event) -> None:
