@@ -70,7 +70,8 @@ class _Commands(click.Group):
             sys.exit(error.exit_code)
         except click.UsageError as error:
             where = error.ctx.command_path if error.ctx else "sagastream"
-            _fail(f"{error.format_message()} See `{where} --help`.", error.exit_code)
+            cause = error.format_message()
+            _fail(f"{cause}{'' if cause.endswith(('.', '?', '?)')) else '.'} See `{where} --help`.", error.exit_code)
         except click.Abort:
             _fail("interrupted", 130)
         except SagastreamError as error:

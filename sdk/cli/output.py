@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import click
 import msgspec
@@ -52,6 +53,8 @@ def print_json(value: object) -> None:
 def text(value: object, style: str = "", most: int | None = None) -> Text:
     if isinstance(value, datetime):
         shown = f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
+    elif isinstance(value, Decimal):
+        shown = str(value)
     else:
         shown = value if isinstance(value, str) else "" if value is None else _encode(value).decode()
     return Text(printable(shown if most is None or len(shown) <= most else f"{shown[:most]}…"), style)

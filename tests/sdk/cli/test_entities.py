@@ -16,7 +16,9 @@ def test_an_entity_is_inspected_on_main_and_on_a_fork(cli, parcels):
     assert "no intent has changed parcel 'p1'" in cli.mistake(*entity)
     assert cli.json(*entity, "--fork", "trial")["fee"] == "12345678901234567.89"
     cli(*PICK_UP)
-    assert "_tmp/delivery/step  1" in cli(*entity).stdout
+    shown = cli(*entity).stdout
+    assert "_tmp/delivery/step  1" in shown
+    assert " 12345678901234567.89\n" in shown
     assert [event["seq"] for event in cli.json("inspect", "timeline", "p1", "--stream", "parcel")] == [1]
     assert "did you mean `parcel`" in cli.mistake("inspect", "timeline", "p1", "--stream", "parcle")
 

@@ -22,7 +22,7 @@ def test_help_imports_nothing_heavy():
         (["list", "--status", "stuck"], 2, "'blocked'"),
         (["start", "echo", "{value: 1}"], 2, "single quotes"),
         (["start", "echo", "--tag", "vip"], 2, "KEY=VALUE"),
-        (["produce", "missing.jsonl"], 2, "No such file"),
+        (["produce", "missing.jsonl"], 2, "No such file or directory. See"),
         (["dead-letters", "--replay"], 2, "--replay ID"),
         (["start", "ecko"], 1, "did you mean 'echo'?"),
         (["start", "echo"], 1, "missing value"),
