@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 import sagastream
@@ -52,7 +53,7 @@ def test_concurrent_replays_send_a_letter_once(cli, shop):
         (Record("events", 0, 1, b"r1", b"{}"), "see the event twice"),
         (Record("projection.runs", 0, 1, b"r1", b"{}"), "overwrite a newer row"),
         (
-            Record("intents", 0, -1, b"k", wire.encode(RowChange("t", "k", NO_ARGUMENTS, NO_ARGUMENTS, False))),
+            Record("intents", 0, -1, b"k", wire.encode(RowChange("t", "k", NO_ARGUMENTS, msgspec.Raw(b"[]"), False))),
             "newer row",
         ),
         (Record("changelog", 0, 1, b"r1", b"x"), "input or task topics"),
