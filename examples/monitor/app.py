@@ -35,6 +35,7 @@ async def raise_alert(ctx: Context, window: int) -> str:
 
 
 class Ending(Record):
+    id: str
     seconds: float
     failed: bool
 
@@ -53,16 +54,18 @@ async def gather(events: StreamT[Event]) -> None:
     """Events are partitioned by run. One key brings the endings to one partition, and so to one set of counts."""
     async for event in events:
         if event.type in ("run.completed", "run.failed") and not event.key.startswith(ALERT):
-            await endings.send(key="all", value=Ending(event.ts / 1000, event.type == "run.failed"))
+            await endings.send(key="all", value=Ending(event.id, event.ts / 1000, event.type == "run.failed"))
 
 
 @faust_app.agent(endings)
 async def watch(stream: StreamT[Ending]) -> None:
     async for ending in stream:
+        if counts[ending.id].value():  # a rebalance can bring an event again
+            continue
         ended, failed = counts["ended"].value() + 1, counts["failed"].value() + ending.failed
         if ended >= FEWEST_RUNS and failed / ended > HIGHEST_RATE:
             window = int(ending.seconds // WINDOW_SECONDS * WINDOW_SECONDS)
             # The same id and arguments start nothing new, so a window alerts once, across restarts too.
             await faust_app.client.start(raise_alert, window, id=f"{ALERT}{window}")
         # Last, so that an ending that is tried again isn't counted twice.
-        counts["ended"], counts["failed"] = ended, failed
+        counts["ended"], counts["failed"], counts[ending.id] = ended, failed, 1

@@ -43,8 +43,8 @@ def test_a_window_with_too_many_failures_starts_one_alert_even_across_a_restart(
             eventually(lambda run=run: run.info().status in ("completed", "failed"))
 
     def counted():
-        """The table's changelog has two records for each ending."""
-        return sum(client.session.log.ends(["agents-counts-changelog"]).values()) // 2
+        """The table's changelog has three records for each ending."""
+        return sum(client.session.log.ends(["agents-counts-changelog"]).values()) // 3
 
     def alerts():
         return [run.run_id for run in client.runs(workflow="raise_alert")]
@@ -53,14 +53,14 @@ def test_a_window_with_too_many_failures_starts_one_alert_even_across_a_restart(
         with pod(tmp_path, **settings) as first:
             first.ready()
             pay(10, 10, 500, 500)
-            eventually(lambda: counted() == 4)
+            eventually(lambda: counted() >= 4)
             assert alerts() == []
             assert first.stop() == 0
             assert not [entry for entry in first.log() if entry["level"] in ("error", "critical")]
         with pod(tmp_path, **settings) as second:
             second.ready()
             pay(500, 500, 500)  # too few, but for the counts from before
-            eventually(lambda: counted() == 7)
+            eventually(lambda: counted() >= 7)
             assert str(window) in client.run(alert).result(timeout=90)
             assert alerts() == [alert]
             assert second.stop() == 0

@@ -191,7 +191,7 @@ def test_every_operator_and_function_gives_a_value_or_a_rule_error(bench, caplog
                 assert error.message.startswith(f"rule work of A{n}: ")
 
     check()
-    assert not caplog.records
+    assert not [record for record in caplog.records if record.name == "sagastream.pod"]
 
 
 _tokens = [

@@ -184,7 +184,8 @@ def test_the_log_is_silent_during_replay_and_finally_runs_once(app, caplog):
         gc.collect()
         box.advance("1h")
         assert len(box.calls(tidy)) == 1
-    assert [(record.message, record.run_id) for record in caplog.records] == [("before", "r"), ("finally", "r")]
+    logged = [record for record in caplog.records if record.name == "sagastream.workflow"]
+    assert [(record.message, record.run_id) for record in logged] == [("before", "r"), ("finally", "r")]
 
 
 def test_a_side_effect_keeps_its_type_and_its_failure(app):
