@@ -15,7 +15,7 @@ from sagastream.topics.kafka.changelog import frame
 from sagastream.topics.kafka.clients import check_lasting, connect, logger
 from sagastream.topics.kafka.outputs import Destinations, excerpt_letter, produce
 from sagastream.topics.kafka.takeover import now
-from sagastream.topics.kafka.waiting import Errand
+from sagastream.topics.kafka.waiting import Deputy, Errand
 from sagastream.topics.log import Aborted, Offsets, Output
 from sagastream.topics.names import CHANGELOG
 
@@ -33,6 +33,7 @@ class Transactions:
         self.id = plan.transactional_prefix(catalog.app) + uuid.uuid4().hex
         self.timeout = catalog.settings.transaction_timeout
         self._catalog = catalog
+        self._deputy = Deputy()
         self._ended = 0.0
         self._cautious_commits = 0
         self._topics = Destinations(catalog)
@@ -94,7 +95,9 @@ class Transactions:
         if offsets:
             # The note tells the next owner whom to fence.
             sent = [TopicPartition(self._topics[t], p, at, self.id) for (t, p), at in offsets.items()]
-            producer.send_offsets_to_transaction(sent, generation, _until(deadline))
+            seconds = _until(deadline)
+            # librdkafka ignores the timeout, and waits for ever if the group's coordinator has left the cluster.
+            self._deputy.call(lambda: producer.send_offsets_to_transaction(sent, generation, seconds), seconds)
 
     def _write_changelog(self, producer: Producer, records: Mapping[int, Rows], last: dict[int, int]) -> None:
         def delivered(error: KafkaError | None, message: Message) -> None:
@@ -132,6 +135,7 @@ class Transactions:
             self._producer = Errand(self._open)
 
     def close(self) -> None:
+        self._deputy.close()
         self._producer.cancel()
         del self._producer
 

@@ -1,6 +1,7 @@
 """How a polling thread waits: for records, for a `wake`, and for calls that would block it."""
 
 import contextlib
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -85,3 +86,43 @@ class Errand(Generic[T]):
 
     def cancel(self) -> None:
         self._cancelled.set()
+
+
+class Deputy:
+    """Makes calls that may never return on a thread of its own, which is left behind if one doesn't."""
+
+    def __init__(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] | None = None
+        self._errors: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def call(self, work: Callable[[], object], timeout: float) -> None:
+        if self._calls is None:
+            self._calls, self._errors = queue.SimpleQueue(), queue.SimpleQueue()
+            queues = (self._calls, self._errors)
+            threading.Thread(target=self._serve, args=queues, name="sagastream-kafka", daemon=True).start()
+        self._calls.put(work)
+        try:
+            error = self._errors.get(timeout=timeout)
+        except queue.Empty:
+            self.close()
+            raise Unavailable(f"Kafka didn't answer within {timeout:.0f} s") from None
+        if error is not None:
+            raise error
+
+    @staticmethod
+    def _serve(
+        calls: queue.SimpleQueue[Callable[[], object] | None], errors: queue.SimpleQueue[Exception | None]
+    ) -> None:
+        while (work := calls.get()) is not None:
+            try:
+                work()
+            except Exception as error:
+                errors.put(error)
+            else:
+                errors.put(None)
+            del work  # or it would keep a replaced producer alive
+
+    def close(self) -> None:
+        if self._calls is not None:
+            self._calls.put(None)
+            self._calls = None
