@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -186,3 +187,32 @@ def test_every_input_is_applied_once_while_pods_come_and_go(site):
             pods.pop(0).close()
     assert sorted(map(int, values(everything(log, EVENTS)))) == list(range(total))
     assert sum(len(keys_of(store)) for store in log.stores()) == total
+
+
+def test_offsets_that_are_never_answered_abort_the_turn(site, monkeypatch):
+    hanging, released, make = [], threading.Event(), Clients.transactor
+    site.callback(released.set)
+
+    class Deaf:
+        def __init__(self, *arguments):
+            self._producer = make(*arguments)
+
+        def __getattr__(self, name):
+            return getattr(self._producer, name)
+
+        def send_offsets_to_transaction(self, *arguments):
+            if hanging and hanging.pop():
+                released.wait()
+            self._producer.send_offsets_to_transaction(*arguments)
+
+    monkeypatch.setattr(Clients, "transactor", lambda *arguments: Deaf(*arguments))
+    pod = site.pod(transaction_timeout="3s").ready()
+    pod.log.append([to(INTENTS, b"first")])
+    pod.take(1)
+    hanging.append(True)
+    with pytest.raises(Aborted, match="didn't answer"):
+        pod.lease.commit([to(EVENTS, b"lost")], {0: put(b"rlost")})
+    assert pod.take(1) == [b"first"]
+    pod.lease.commit([to(EVENTS, b"kept")], {0: put(b"rkept")})
+    assert keys_of(pod.stores[0]) == [b"rkept"]
+    until(lambda: values(everything(pod.log, EVENTS)) == [b"kept"])
