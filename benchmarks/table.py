@@ -63,7 +63,7 @@ def markdown(results: dict[str, Result]) -> str:
     parts = [
         _table(header, (_line(name, result) for name, result in results.items())),
         "Figures are medians, and a ratio is ours over the other's. A spread is the samples' range over their median, "
-        f"ours first. Every side first ran a tenth of its load untimed. Measured on {machines}.",
+        f"ours first. Every side first ran the same untimed warm-up. Measured on {machines}.",
         *caveats(results),
     ]
     if costs := _costs(results):

@@ -8,7 +8,7 @@ from benchmarks import sizes
 from benchmarks.deployment import Deployment, in_folder, on_kafka
 from benchmarks.lab import Lab
 from benchmarks.measures import Figures
-from benchmarks.method import warm_up
+from benchmarks.method import latency_warm_up, warm_up
 from benchmarks.processes import HOST, Command, figures_of, run
 from benchmarks.runs import Runs
 from benchmarks.workloads import CHECKOUT, LARGE, Workload
@@ -19,7 +19,8 @@ Load = Callable[[Deployment, Runs, Workload, int], float]
 
 def _program(module: str, *arguments: str, url: str | None = None) -> Load:
     def load(deployment: Deployment, runs: Runs, workload: Workload, count: int) -> float:
-        orders = runs.take(workload, warm_up(count) + count)
+        untimed = latency_warm_up if "serial" in arguments else warm_up
+        orders = runs.take(workload, untimed(count) + count)
         command: Command = [sys.executable, "-m", f"benchmarks.loads.{module}", *arguments, url or deployment.url]
         [figure] = figures_of([*command, workload.workflow, orders.start, count], deployment.env).values()
         return figure
