@@ -7,12 +7,11 @@ from typing import Any, Literal
 from msgspec.json import Decoder
 
 from sagastream.schemas.entity_messages import BindQuery, EntityEvent, RowChange
-from sagastream.schemas.errors import Failure
+from sagastream.schemas.errors import Failure, decode_failure
 from sagastream.schemas.messages import ChildReport, Intent, Message, Outcome, RunEnded, Start
 
 _SET_BY_PODS: dict[type[Message], tuple[str, ...]] = {Start: ("parent", "entity", "token"), Intent: ("asker",)}
 
-_failure = Decoder(Failure).decode
 _token = Decoder(tuple[str, str | None, str | None]).decode
 _value = Decoder().decode
 _object = Decoder(dict[str, Any]).decode
@@ -22,8 +21,8 @@ _failure_or_null = Decoder(Failure | None).decode
 
 _CHECKS: dict[type[Message], Callable[[Any], object]] = {
     Start: lambda it: it.entity is None or _token(it.token or ""),
-    Outcome: lambda it: it.status == "completed" or _failure(it.value),
-    ChildReport: lambda it: it.status in ("", "completed") or _failure(it.value),
+    Outcome: lambda it: it.status == "completed" or decode_failure(it.value),
+    ChildReport: lambda it: it.status in ("", "completed") or decode_failure(it.value),
     RunEnded: lambda it: (_token(it.token), (_value if it.status == "completed" else _failure_or_null)(it.value)),
     BindQuery: lambda it: _object(it.params),
     EntityEvent: lambda it: _exact_object(it.payload),

@@ -3,6 +3,7 @@
 import traceback
 
 from msgspec import Struct
+from msgspec.json import Decoder
 from msgspec.structs import force_setattr
 
 _MESSAGE_CHARACTERS = 4_000
@@ -51,6 +52,9 @@ class Failure(Struct, frozen=True):
 
 def _storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
+
+
+decode_failure = Decoder(Failure).decode
 
 
 class SagastreamError(Exception):

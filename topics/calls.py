@@ -8,17 +8,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
-
 from sagastream.schemas import wire
-from sagastream.schemas.errors import Failure, Refusal, SagastreamError, refusal
+from sagastream.schemas.errors import Refusal, SagastreamError, decode_failure, refusal
 from sagastream.schemas.messages import Reply, Request, Start
 from sagastream.topics import names
 from sagastream.topics.log import BY_KEY, Log, Output
 
 logger = logging.getLogger("sagastream.calls")
-
-_failure = msgspec.json.Decoder(Failure).decode
 
 
 class Answer:
@@ -35,7 +31,7 @@ class Answer:
         """The reply's JSON. Raises its refusal."""
         assert self.reply is not None
         if self.reply.refused:
-            raise refusal(_failure(self.reply.value))
+            raise refusal(decode_failure(self.reply.value))
         return bytes(self.reply.value)
 
 

@@ -16,7 +16,7 @@ from sagastream.processors.runs.records import (
     Step,
 )
 from sagastream.processors.runs.run import Run
-from sagastream.schemas.errors import Failure
+from sagastream.schemas.errors import Failure, decode_failure
 from sagastream.schemas.messages import Asker, Claim, Grant, Intent, Outcome, Task
 
 _STEP_TRIES = 1
@@ -31,7 +31,6 @@ _SUSPECT_BACKOFF = 250
 
 _NOT_STARTED = ("stale", "unfit")
 _STILL_UNKNOWN = ("timeout", "unknown")
-_failure = msgspec.json.Decoder(Failure).decode
 
 
 def begin(run: Run, step: Step) -> None:
@@ -110,7 +109,7 @@ def report(run: Run, step: Step, outcome: Outcome) -> None:
             run.end(step, COMPLETED)
         return
 
-    failure = _failure(outcome.value)
+    failure = decode_failure(outcome.value)
     if status not in _STILL_UNKNOWN:
         _strike_off(step, outcome.delivery)
         step.ran = step.ran or status not in _NOT_STARTED

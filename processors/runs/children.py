@@ -9,13 +9,12 @@ from sagastream.processors.catalog import Workflow
 from sagastream.processors.runs.records import ABANDONED, CANCELLED, COMPLETED, FAILED, Step
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.tx import to_json
-from sagastream.schemas.errors import Failure
+from sagastream.schemas.errors import Failure, decode_failure
 from sagastream.schemas.messages import NULL, ChildReport, Close, ParentLink, Start
 
 REFUSED = "refused"  # in a report: the child never came to be
 
 _ENDS_AS = {"cancel": CANCELLED, "fail": FAILED}
-_failure = msgspec.json.Decoder(Failure).decode
 
 
 def incarnation(parent_incarnation: str, step: int) -> str:
@@ -91,7 +90,7 @@ def receive(run: Run, step: Step, report: ChildReport) -> None:
         run.keep_result(step, bytes(report.value))
         _emit(run, "child.completed", step)
     else:
-        error = _failure(report.value)
+        error = decode_failure(report.value)
         _emit(run, "child.failed", step, status=report.status, error=brief(error))
     if report.status == REFUSED:
         step.attempt = 0
