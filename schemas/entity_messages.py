@@ -25,8 +25,12 @@ def _read_fraction(text: str) -> Decimal | float:
     return Decimal(text) if "E" in text else float(text)
 
 
+def exact_decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, float_hook=_read_fraction)
+
+
 encode_exact = msgspec.json.Encoder(decimal_format=_write_decimal).encode
-decode_exact = msgspec.json.Decoder(float_hook=_read_fraction).decode
+decode_exact = exact_decoder(Any).decode
 
 
 class ReadEntity(Request, tag="read_entity"):
@@ -80,6 +84,7 @@ class RowChange(Message, tag="row_change"):
     values: Raw  # by column, the key's included
     sums: Raw  # a list of [column, op, by, floor]
     delete: bool
+    later: str = ""  # further upserts of the row, a line of exact JSON each: [values, sums]. It must stay last.
 
 
 class Receipt(Struct):

@@ -15,7 +15,10 @@ from sagastream.processors.entities.types import Misfit
 from sagastream.schemas.durations import moment
 from sagastream.schemas.tables import DECIMAL_PLACES, DECIMAL_WHOLE, ColumnType
 
+BOUNDS: dict[ColumnType, int] = {"INT": 1 << 31, "BIGINT": 1 << 63}  # each holds from -bound to bound - 1
+
 _WHOLE = re.compile(r"-?[0-9]{1,19}")
+_DECIMAL = types.Type("decimal")
 _LAST_PLACE = Decimal(1).scaleb(-DECIMAL_PLACES)
 _COLUMN = decimal.Context(prec=DECIMAL_WHOLE + DECIMAL_PLACES, rounding=decimal.ROUND_HALF_EVEN)
 
@@ -26,15 +29,13 @@ def _text(value: Any) -> str:
     return values.as_text(value)
 
 
-def _whole(bits: int) -> Callable[[Any], int]:
-    bound = 1 << bits - 1
-
+def _whole(bound: int) -> Callable[[Any], int]:
     def fit(value: Any) -> int:
         if type(value) is not int:
             # An entity's id is always text, so digits are taken too.
             value = int(value) if type(value) is str and _WHOLE.fullmatch(value) else types.fit_integer(value)
         if not -bound <= value < bound:
-            raise Misfit.of(f"an integer of {bits} bits", value)
+            raise Misfit.of(f"an integer of {bound.bit_length()} bits", value)
         return int(value)
 
     return fit
@@ -74,8 +75,8 @@ def _moment(value: Any) -> datetime:
 
 FITS: dict[ColumnType, Callable[[Any], Any]] = {
     "TEXT": _text,
-    "INT": _whole(32),
-    "BIGINT": _whole(64),
+    "INT": _whole(BOUNDS["INT"]),
+    "BIGINT": _whole(BOUNDS["BIGINT"]),
     "DOUBLE": _double,
     "DECIMAL": _decimal,
     "BOOLEAN": types.fit_boolean,
@@ -83,32 +84,33 @@ FITS: dict[ColumnType, Callable[[Any], Any]] = {
     "JSON": lambda value: value,
 }
 
-_AS_IS: dict[ColumnType, Any] = {
-    "TEXT": str,
-    "INT": Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)],
-    "BIGINT": Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)],
-    "BOOLEAN": bool,
-}
+# The types of the values that need no fitting, as msgspec checks them.
+AS_IS: dict[ColumnType, Any] = {"TEXT": str, "BOOLEAN": bool}
+AS_IS |= {kind: Annotated[int, Meta(ge=-bound, le=bound - 1)] for kind, bound in BOUNDS.items()}
 
 
 def sieve(columns: dict[str, ColumnType]) -> tuple[type[Struct], list[str]]:
     """A type that values convert to if they need no fitting, and the columns that it doesn't judge."""
     # msgspec doesn't take every text as a name.
-    plain = {f"c{at}": name for at, name in enumerate(columns) if columns[name] in _AS_IS and name.isidentifier()}
-    fields = [(field, _AS_IS[columns[name]] | None, None) for field, name in plain.items()]
+    plain = {f"c{at}": name for at, name in enumerate(columns) if columns[name] in AS_IS and name.isidentifier()}
+    fields = [(field, AS_IS[columns[name]] | None, None) for field, name in plain.items()]
     return defstruct("Plain", fields, rename=plain, gc=False), [name for name in columns if name not in plain.values()]
 
 
 def decimal_key(value: Any) -> str:
     """1.5 and 1.50 are one key."""
     number = _held(value)
-    text = f"{number:f}" if number else "0"
+    return unpadded(number) if number else "0"
+
+
+def unpadded(number: Decimal) -> str:
+    text = f"{number:f}"  # `normalize` would round to the context's precision, and write 100 as 1E+2
     return text.rstrip("0").removesuffix(".") if "." in text else text
 
 
 def addend(kind: ColumnType, cell: Any) -> Any:
     """What an aggregate adds to."""
-    return 0 if cell is None else Decimal(cell) if kind == "DECIMAL" else cell
+    return 0 if cell is None else _DECIMAL.fit_at("its stored value", cell) if kind == "DECIMAL" else cell
 
 
 def comparand(kind: ColumnType, value: Any) -> Any:

@@ -106,7 +106,9 @@ def _change(
         for column, get in carried:
             if (value := get(frame)) is not _KEEP:
                 values[column] = value
-        sums = [*zeros, *(aggregate(frame) for aggregate in aggregates)] if aggregates else zeros
+        sums = zeros.copy()
+        for aggregate in aggregates:
+            sums.append(aggregate(frame))
         frame.rows.append((name, values, sums, False))
 
     return op
@@ -155,5 +157,7 @@ def _aggregate(column: str, node: Node, scope: Scope, table: TableDraft) -> Call
     amount = Literal(1) if keys["by"].absent else (read_value if op == "set" else read_amount)(keys["by"], scope)
     by, floor = compile_owned(amount, scope), compile_tree(read_amount(keys["floor"], scope), scope)
     when, _ = read_when(keys["when"], scope)
+    if when is None and not keys["floor"].given:
+        return lambda frame: (column, op, by(frame), None)
     skipped: Sum = (column, "start", 0 if numeric else None, None)
     return lambda frame: (column, op, by(frame), floor(frame)) if when is None or when(frame) else skipped
