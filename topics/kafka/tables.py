@@ -1,8 +1,10 @@
 """A pod's local copy of the changelog: one RocksDB, a prefix for each partition, and how far each has got."""
 
+import contextlib
 import fcntl
 import shutil
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +17,8 @@ from sagastream.state.store import Rows, Store
 from sagastream.topics.kafka.clients import logger
 
 _CHECKPOINT = b"\x01checkpoint"
+_UNWRITTEN_BYTES, _UNWRITTEN_SECONDS = 32 << 20, 2.0
+_ROW_BYTES = 150  # what a row takes in memory beside its value, roughly
 
 
 class Checkpoint(msgspec.Struct, array_like=True):
@@ -27,9 +31,34 @@ class Checkpoint(msgspec.Struct, array_like=True):
 _write_checkpoint = msgspec.msgpack.Encoder().encode
 
 
+class _Table:
+    """A partition's store. Its latest rows wait in memory, so that RocksDB gets only the last of a key's values."""
+
+    def __init__(self, database: Database, partition: int) -> None:
+        self.unwritten: Rows = {}
+        self._database = database
+        self._prefix = _prefix(partition)
+        self._written = database.store(self._prefix)
+
+    def get(self, key: bytes) -> bytes | None:
+        return self.unwritten[key] if key in self.unwritten else self._written.get(key)
+
+    def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
+        self.flush()
+        return self._written.scan(start, stop)
+
+    def flush(self) -> None:
+        """All or none, so the checkpoint among the rows is true of the others."""
+        if self.unwritten:
+            self._database.write([(self._prefix, self.unwritten)])
+            self.unwritten = {}
+
+
 class Tables:
     def __init__(self, parent: Path) -> None:
         """Takes the first numbered folder under `parent` that no other pod has."""
+        self._tables: dict[int, _Table] = {}
+        self._room, self._flush_due = _UNWRITTEN_BYTES, 0.0
         try:
             self._folder, self._lock = _free_folder(parent)
         except OSError as error:
@@ -46,23 +75,40 @@ class Tables:
         return Database(self._folder, sync=False, journal=False)
 
     def store(self, partition: int) -> Store:
-        return self._database.store(_prefix(partition))
+        return self._table(partition)
+
+    def _table(self, partition: int) -> _Table:
+        if partition not in self._tables:
+            self._tables[partition] = _Table(self._database, partition)
+        return self._tables[partition]
 
     def checkpoint(self, partition: int) -> Checkpoint | None:
         value = self.store(partition).get(_CHECKPOINT)
         return None if value is None else msgspec.msgpack.decode(value, type=Checkpoint)
 
     def write(self, parts: Iterable[tuple[int, Rows]], checkpoints: Mapping[int, Checkpoint]) -> None:
-        """All or none."""
-        marks: list[tuple[int, Rows]] = [(it, {_CHECKPOINT: _write_checkpoint(checkpoints[it])}) for it in checkpoints]
-        self._database.write((_prefix(partition), rows) for partition, rows in (*parts, *marks))
+        """A crash keeps all or none of it, for each partition."""
+        for partition, rows in parts:
+            self._table(partition).unwritten.update(rows)
+            self._room -= _ROW_BYTES * len(rows) + sum(map(len, filter(None, rows.values())))
+        for partition, checkpoint in checkpoints.items():
+            self._table(partition).unwritten[_CHECKPOINT] = _write_checkpoint(checkpoint)
+        if self._room < 0 or time.monotonic() >= self._flush_due:
+            self._flush()
+
+    def _flush(self) -> None:
+        for table in self._tables.values():
+            table.flush()
+        self._room, self._flush_due = _UNWRITTEN_BYTES, time.monotonic() + _UNWRITTEN_SECONDS
 
     def wipe(self, partition: int) -> None:
+        self._table(partition).unwritten.clear()
         self._database.delete_range(_prefix(partition), _prefix(partition + 1))
 
     def close(self) -> None:
         try:
-            self._database.close()
+            with contextlib.closing(self._database):
+                self._flush()
         finally:
             if self._database.corrupt:
                 shutil.rmtree(self._folder, ignore_errors=True)

@@ -115,10 +115,10 @@ def test_a_kill_between_the_commit_and_the_store_loses_nothing_and_repeats_nothi
     site.log().append([to(INTENTS, b"first")])
     dying = site.process(
         """
-        from sagastream.state.rocks import Database
+        from sagastream.topics.kafka.tables import Tables
         pod = Pod(log).ready()
         pod.take(1)
-        Database.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        Tables.write = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         pod.lease.commit([to("events", b"once")], {0: Changes({b"ra": None, b"rc": STATE}, {})})
         """
     )
