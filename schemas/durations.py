@@ -1,5 +1,6 @@
 """Durations and moments as users write them. Inside, both are whole milliseconds."""
 
+import functools
 import math
 import re
 import time
@@ -8,6 +9,8 @@ from datetime import UTC, datetime, timedelta
 from sagastream.schemas.errors import InvalidInput
 
 Duration = timedelta | float | str
+
+NEVER = 1 << 62  # later than any moment
 
 _UNITS = {"ms": 1, "s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _PART = re.compile(r"(\d{1,15}(?:\.\d{1,15})?) ?(ms|s|m|h|d) ?")
@@ -40,6 +43,7 @@ def epoch_millis(moment: datetime) -> int:
     return (moment - _EPOCH) // _MILLISECOND
 
 
+@functools.lru_cache(maxsize=256)  # all that happens in a turn has one time
 def moment(milliseconds: int) -> datetime:
     return _EPOCH + _MILLISECOND * milliseconds
 

@@ -33,8 +33,10 @@ class Feed:
 
     def add(self, starts: Offsets) -> None:
         self._short.update({self._prefix + topic: topic for topic, _ in starts})
+        # Only the new ones, since each lookup waits for the fetch in flight.
+        new = {topic for topic, _ in starts} - {topic for topic, _ in self._floors}
+        connect(self._consumer, [self._prefix + topic for topic in new])
         self._floors.update(starts)
-        connect(self._consumer, {self._prefix + topic for topic, _ in starts})
         self._consumer.incremental_assign([TopicPartition(self._prefix + t, p, at) for (t, p), at in starts.items()])
 
     def remove(self, places: Iterable[Place]) -> None:

@@ -1,10 +1,10 @@
 """The input that a pod has polled and not yet committed, kept to what one transaction can carry."""
 
+from sagastream.schemas.durations import wall_clock
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.outputs import excerpt_letter, size_of
-from sagastream.topics.kafka.takeover import now
 from sagastream.topics.log import Output, Record
 
 _BATCH_BYTES = 8 << 20  # a turn may write each payload several times over
@@ -39,7 +39,7 @@ class Intake:
             record.headers = [(name, value or b"") for name, value in record.headers]  # Kafka allows null
         if size_of(record) <= self._largest:
             return True
-        self.letters.append(excerpt_letter(self._app, record, self._largest, now()))
+        self.letters.append(excerpt_letter(self._app, record, self._largest, wall_clock()))
         return False
 
     def committed(self, *, quickly: bool) -> None:

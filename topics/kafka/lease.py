@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Halted, UsageError
 from sagastream.state.store import Changes, Rows, Store
 from sagastream.topics import names
@@ -18,7 +19,7 @@ from sagastream.topics.kafka.horizon import Horizons
 from sagastream.topics.kafka.intake import Intake
 from sagastream.topics.kafka.restore import Restore
 from sagastream.topics.kafka.tables import Checkpoint, Tables
-from sagastream.topics.kafka.takeover import Takeover, inputs_of, now, take_over
+from sagastream.topics.kafka.takeover import Takeover, inputs_of, take_over
 from sagastream.topics.kafka.transactions import Transactions
 from sagastream.topics.kafka.waiting import Bell, Errand
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
@@ -59,7 +60,7 @@ class KafkaLease:
 
     def poll(self, timeout: float, limit: int, *, alert: bool) -> Poll:
         try:
-            return self._poll(timeout, limit, alert or bool(self._waiting))
+            return self._poll(timeout, limit, alert or bool(self._waiting) or self._group.places is None)
         except UsageError as error:
             raise Halted(str(error)) from None
         except KeyboardInterrupt:  # it can drop records that the feed counts as handed out
@@ -126,8 +127,7 @@ class KafkaLease:
             self._takeover = self._asking.result() if self._asking else None
             if self._takeover is None:
                 return False, {}
-            for partition, span in self._takeover.spans.items():
-                self._restore.begin(partition, span, self._tombstone_retention)
+            self._restore.begin(self._takeover.spans, self._tombstone_retention)
         busy, restored = self._restore.step(0)
         if restored:
             self._claim(self._takeover, restored)
@@ -176,10 +176,10 @@ class KafkaLease:
                 records[partition] = {**rows, BOOKMARK: bookmark}
 
         # 2. One transaction holds the changelog, the outputs and the offsets.
-        at = now()
+        at = wall_clock()
         last = self._transact([*outputs, *self._intake.letters] if self._intake.letters else outputs, records, offsets)
         self._committed.update(offsets)
-        self._intake.committed(quickly=now() - at < self._transactions.timeout / 4)
+        self._intake.committed(quickly=wall_clock() - at < self._transactions.timeout / 4)
 
         # 3. Only then the store, with its place in the changelog: past the last record and the commit's marker.
         checkpoints = {it: Checkpoint(self._ids[names.CHANGELOG], offset + 2, at) for it, offset in last.items()}

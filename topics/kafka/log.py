@@ -76,8 +76,7 @@ class KafkaLog:
             contextlib.closing(Tables(Path(folder))) as tables,
             contextlib.closing(Restore(self._catalog, tables, owned_elsewhere=True)) as restore,
         ):
-            for partition, span in spans.items():
-                restore.begin(partition, span, tombstone_retention=0)
+            restore.begin(spans, tombstone_retention=0)
             progressed = time.monotonic()
             while restore:
                 if any(restore.step(0.1)):

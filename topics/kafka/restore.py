@@ -1,6 +1,6 @@
 """Brings partitions' local tables up to a point in the changelog, a batch at a time."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
@@ -47,16 +47,22 @@ class Restore:
     def __bool__(self) -> bool:
         return bool(self._active)
 
-    def begin(self, partition: int, span: Span, tombstone_retention: int) -> None:
+    def begin(self, spans: Mapping[int, Span], tombstone_retention: int) -> None:
+        starts = {}
+        for partition, span in spans.items():
+            checkpoint = self._usable_checkpoint(partition, span, tombstone_retention)
+            self._active[partition] = _Progress(span, checkpoint)
+            if checkpoint.position < span.end:
+                starts[CHANGELOG, partition] = checkpoint.position
+        self._feed.add(starts)
+
+    def _usable_checkpoint(self, partition: int, span: Span, tombstone_retention: int) -> Checkpoint:
         checkpoint = self._tables.checkpoint(partition)
         if checkpoint is not None and (flaw := self._flaw(checkpoint, span, tombstone_retention)):
             logger.warning("Rebuilding the local state of partition %d: %s", partition, flaw)
             self._tables.wipe(partition)
             checkpoint = None
-        checkpoint = checkpoint or Checkpoint(self._topic_id, span.start, span.at)
-        self._active[partition] = _Progress(span, checkpoint)
-        if checkpoint.position < span.end:
-            self._feed.add({(CHANGELOG, partition): checkpoint.position})
+        return checkpoint or Checkpoint(self._topic_id, span.start, span.at)
 
     def _flaw(self, checkpoint: Checkpoint, span: Span, tombstone_retention: int) -> str | None:
         if checkpoint.changelog != self._topic_id:

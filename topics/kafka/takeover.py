@@ -1,12 +1,12 @@
 """What a new owner asks of Kafka before it restores its partitions. The order of the questions matters."""
 
 import functools
-import time
 from collections.abc import Collection
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
+from sagastream.schemas.durations import wall_clock
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
@@ -27,10 +27,6 @@ def inputs_of(partitions: Collection[int]) -> list[Place]:
     return [(topic, partition) for partition in partitions for topic in names.INPUTS]
 
 
-def now() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Takeover:
     cluster, inputs = catalog.cluster, inputs_of(partitions)
     catalog.check_unchanged()
@@ -46,7 +42,7 @@ def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Tak
 
 
 def changelog_spans(catalog: Catalog, partitions: Collection[int]) -> dict[int, Span]:
-    places, at = [(names.CHANGELOG, partition) for partition in partitions], now()
+    places, at = [(names.CHANGELOG, partition) for partition in partitions], wall_clock()
     starts, ends = catalog.cluster.starts(places), catalog.cluster.ends(places)
     return {place[1]: Span(starts[place], ends[place], at) for place in places}
 

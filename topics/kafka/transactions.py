@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
+from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Halted, Unavailable
 from sagastream.state.store import Rows
 from sagastream.topics.kafka import plan
@@ -14,7 +15,6 @@ from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import frame
 from sagastream.topics.kafka.clients import check_lasting, connect, logger
 from sagastream.topics.kafka.outputs import Destinations, excerpt_letter, produce
-from sagastream.topics.kafka.takeover import now
 from sagastream.topics.kafka.waiting import Deputy, Errand
 from sagastream.topics.log import Aborted, Offsets, Output
 from sagastream.topics.names import CHANGELOG
@@ -124,7 +124,7 @@ class Transactions:
         limit = plan.record_bytes(self._catalog.settings)
         for record in produce(producer, self._topics, outputs):
             logger.error("A record for %s is too large to write; see the dead letters", record.topic)
-            produce(producer, self._topics, [excerpt_letter(self._catalog.app, record, limit, now())])
+            produce(producer, self._topics, [excerpt_letter(self._catalog.app, record, limit, wall_clock())])
 
     def replace(self, *, more_time: bool) -> None:
         """After any failure. An old producer's late commit could otherwise land on its next transaction."""
