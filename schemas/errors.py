@@ -1,10 +1,10 @@
 """Every error that sagastream raises, and `Failure`, the form in which an error is stored and sent."""
 
-import traceback
-
 from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import force_setattr
+
+from sagastream.schemas import tracebacks
 
 _MESSAGE_CHARACTERS = 4_000
 _TRACEBACK_CHARACTERS = 12_000
@@ -36,11 +36,11 @@ class Failure(Struct, frozen=True):
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, _Carrier):
             return error.error
-        summary = traceback.TracebackException.from_exception(error, compact=True)
+        message, traceback = tracebacks.describe(error)
         return cls(
             type(error).__name__,
-            _storable(str(summary)[:_MESSAGE_CHARACTERS]),
-            "" if isinstance(error, Refusal) else _storable("".join(summary.format())[-_TRACEBACK_CHARACTERS:]),
+            _storable(message[:_MESSAGE_CHARACTERS]),
+            "" if isinstance(error, Refusal) else _storable(traceback[-_TRACEBACK_CHARACTERS:]),
             tuple(f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__[:-2]),
         )
 

@@ -16,7 +16,7 @@ from sagastream.schemas.errors import InvalidInput, UsageError
 SCALARS = (int, str, bool, type(None))  # JSON holds these as they are, so they need no conversion and no check
 write_scalars = msgspec.json.Encoder().encode
 
-_FRACTION = re.compile(rb"(?:^|[:,\[])\s*-?\d+[.eE]")
+_FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")  # to allow for the text's start as well would make it far slower
 _AS_THEY_ARE = frozenset({*SCALARS, float})
 
 
@@ -89,7 +89,7 @@ class Codec:
 
     def decode(self, data: bytes) -> Any:
         try:
-            if self._exact is not None and _FRACTION.search(data):
+            if self._exact is not None and _FRACTION.search(b"[" + data):
                 return self._exact.validate_json(data, by_alias=True, by_name=True, context=fidelity.fractions(data))
             return self._validator.validate_json(data, by_alias=True, by_name=True)
         except Exception as error:

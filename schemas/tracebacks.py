@@ -1,0 +1,31 @@
+"""An exception's message and traceback, as Python prints them."""
+
+import traceback
+from types import TracebackType
+
+_MOST_STACKS = 256
+# Formatting a stack parses the source of each frame, and in an outage every run fails through the same frames.
+_stacks: dict[tuple[object, ...], str] = {}
+
+
+def describe(error: BaseException) -> tuple[str, str]:
+    frames, stack = error.__traceback__, ""
+    alone = error.__cause__ is None and error.__context__ is None and not isinstance(error, BaseExceptionGroup)
+    if frames is not None and alone:
+        stack, frames = _stack(frames), None
+    summary = traceback.TracebackException(type(error), error, frames, compact=True)
+    return str(summary), stack + "".join(summary.format())
+
+
+def _stack(frames: TracebackType) -> str:
+    places: list[object] = []
+    at: TracebackType | None = frames
+    while at is not None:
+        code = at.tb_frame.f_code
+        places += code, code.co_filename, at.tb_lasti  # code from two files can be equal
+        at = at.tb_next
+    if (text := _stacks.get(key := tuple(places))) is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        text = _stacks[key] = "Traceback (most recent call last):\n" + "".join(traceback.format_tb(frames))
+    return text
