@@ -19,7 +19,7 @@ class Machine(Protocol):
 
     @property
     def prefixes(self) -> str:
-        """The first characters of its record keys. Taken: `hHt` held messages, `rsgic` runs."""
+        """The first characters of its record keys. No two machines share one."""
 
     def key(self, message: Any) -> str:
         """The bare id that places the message on a partition. Asked on every partition that the message passes."""

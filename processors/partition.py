@@ -16,6 +16,7 @@ from sagastream.processors.replays import Replays
 from sagastream.processors.runs.machine import Runs
 from sagastream.processors.tx import Tx
 from sagastream.schemas import wire
+from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure, Halted, InvalidInput, NotDeployed, Refusal, RunNotFound
 from sagastream.schemas.messages import Describe, Intent, Message, Request, Start, Sweep
 from sagastream.state import timers
@@ -24,7 +25,6 @@ from sagastream.topics.log import Record
 
 logger = logging.getLogger("sagastream.pod")
 
-NEVER = 1 << 62
 _TIMERS_A_TURN = 2_000
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 

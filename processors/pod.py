@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Sequence
 from random import Random
 
 from sagastream.processors.catalog import Catalog
-from sagastream.processors.partition import NEVER, Partition
+from sagastream.processors.partition import Partition
 from sagastream.processors.runs.guard import fence
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.processors.tx import Tx
 from sagastream.processors.workers.runner import Runner
 from sagastream.schemas import wire
-from sagastream.schemas.durations import wall_clock
+from sagastream.schemas.durations import NEVER, wall_clock
 from sagastream.schemas.messages import Outcome
 from sagastream.schemas.settings import Settings
 from sagastream.state.store import Changes
@@ -107,7 +107,7 @@ class Pod:
 
     def _batch(self) -> int:
         """As much input as is likely to find free slots and to be applied soon. Other tasks go through their topic."""
-        free = self._runner.room("") - len(self.slots.outcomes) - self._settings.slots // _SPARE_SLOTS
+        free = self._runner.room() - len(self.slots.outcomes) - self._settings.slots // _SPARE_SLOTS
         fits = min(free / max(self._tasks_per_record, 1e-3), _TURN_SECONDS / max(self._seconds_per_record, 1e-7))
         return min(self._settings.batch, max(_SMALLEST_BATCH, int(fits)))
 

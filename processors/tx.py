@@ -26,9 +26,9 @@ from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
 from sagastream.topics.kafka.plan import record_bytes
 from sagastream.topics.log import BY_KEY, Output, Record
+from sagastream.topics.rows import TableRows, row_outputs
 
 S = TypeVar("S", bound=Stored)
-_TableRows = dict[tuple[str, tuple[Any, ...]], tuple[Table, Any, bool]]  # by table and key; whether deleted
 
 _pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
@@ -47,13 +47,6 @@ def _unpacker(kind: type[Stored]) -> Callable[[bytes], Any]:
 @functools.lru_cache(maxsize=1_024)
 def _type_header(event_type: str) -> tuple[str, bytes]:
     return "ce_type", event_type.encode()
-
-
-@functools.cache
-def _row_form(table: str, primary_key: tuple[str, ...]) -> tuple[str, bytes]:
-    """A table's topic, and the JSON of a row's key with `%b` for each value."""
-    members = (to_json(column).replace(b"%", b"%%") + b":%b" for column in primary_key)
-    return names.projection(table), b"{" + b",".join(members) + b"}"
 
 
 class Tx:
@@ -88,12 +81,12 @@ class Tx:
         self._staged: dict[str, Stored | None] = {}
         self._staged_timers: Rows = {}
         self._sent: list[Message | Record] = []
-        self._staged_rows: _TableRows = {}
+        self._staged_rows: TableRows = {}
         self._output_mark = 0
 
         self._records: Rows = {}
         self._timers: Rows = {}
-        self._rows: _TableRows = {}
+        self._rows: TableRows = {}
 
         # Two generations make a cheap LRU: what wasn't used while the young one filled is dropped.
         self._young: dict[str, Any] = {}
@@ -273,12 +266,7 @@ class Tx:
     def end_turn(self, cache_bytes: int) -> tuple[list[Output], Changes]:
         """Hands over what the turn must commit."""
         outputs, changes = self.outputs, Changes(self._records, self._timers)
-        for (name, key), (table, row, deleted) in self._rows.items():
-            topic, form = _row_form(name, table.primary_key)
-            row_key = form % (to_json(key[0]) if len(key) == 1 else tuple(map(to_json, key)))
-            outputs.append((topic, BY_KEY, row_key, row if type(row) is bytes else to_json(row), None))
-            if deleted:
-                outputs.append((topic, BY_KEY, row_key, None, None))
+        outputs += row_outputs(self._rows)
         self._young_bytes += sum(map(len, filter(None, self._records.values())))
         if self._young_bytes + _OBJECT_BYTES * len(self._young) > cache_bytes // 2:
             self._old, self._young, self._young_bytes = self._young, {}, 0

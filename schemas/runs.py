@@ -31,7 +31,7 @@ class HistoryEntry(Struct):
     note: str | None = None  # given to `resolve`
 
 
-class RunSummary(Struct, kw_only=True):
+class RunSummary(Struct):
     """A row of the `runs` table."""
 
     run_id: str

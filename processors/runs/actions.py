@@ -48,9 +48,8 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
     if action is None:
         _block(run, step, Failure("NotDeployed", f"this code has no action {step.name!r}"), 0)
         return
-    if step.error is not None and step.attempt > _tries(
-        action, step
-    ):  # its last failure came to a pod that lacked the action
+    # Its last failure came to a pod that lacked the action, and so couldn't tell that no try was left.
+    if step.error is not None and step.attempt > _tries(action, step):
         step.attempt -= 1
         run.end(step, FAILED, step.error)
         return

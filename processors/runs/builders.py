@@ -5,8 +5,9 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
 
-from sagastream.processors.catalog import REGISTERED, Action, ClosePolicy, FailurePolicy, Workflow, one_of
+from sagastream.processors.catalog import Action, ClosePolicy, FailurePolicy, Workflow, one_of
 from sagastream.processors.runs import actions, children, parallel
+from sagastream.processors.runs.definitions import definition_of
 from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
 from sagastream.processors.runs.records import COMPLETED, FAILED, UNLIMITED, Step, Undo
 from sagastream.processors.runs.retries import Gate, exception_for
@@ -19,7 +20,6 @@ from sagastream.schemas.limits import TagValue, check_name, check_payload, tag_t
 R_co = TypeVar("R_co", covariant=True)
 F = TypeVar("F")
 P = ParamSpec("P")
-D = TypeVar("D", Action, Workflow)
 
 
 class _Result:
@@ -31,24 +31,6 @@ RESULT: Any = _Result()
 """As an argument of `compensate_with`, stands for the result of the step that is undone."""
 
 _MOST_RESULTS = 3  # each is a copy in the undo's arguments, which must fit in one record
-_HOW_TO_CALL = {Action: ("@app.action", "ctx.action"), Workflow: ("@app.workflow", "ctx.child")}
-
-
-def definition_of(execution: Execution, function: object, kind: type[D]) -> D:
-    found = execution.run.catalog.by_function.get(function)
-    if type(found) is kind:
-        return found
-    name = getattr(function, "__name__", None) or repr(function)
-    decorator, call = _HOW_TO_CALL[kind]
-    if found is not None:
-        decorator, call = _HOW_TO_CALL[type(found)]
-        raise UsageError(f"{name} is an {decorator}: write {call}({name}, ...)")
-    if getattr(function, "__wrapped__", None) in REGISTERED:
-        raise UsageError(f"{name} was wrapped after it was registered: put {decorator} above its other decorators")
-    if function in REGISTERED:
-        message = f"after step {execution.position - 1} the workflow uses {name}, which this app doesn't have"
-        execution.stop(Blocked(Failure("NotDeployed", message, step=name)))
-    raise UsageError(f"{name} isn't registered: decorate it with {decorator}, and write {call}(function, *arguments)")
 
 
 class Builder(Awaited, Generic[R_co]):

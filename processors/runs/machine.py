@@ -7,7 +7,7 @@ import msgspec
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.holding import Holding
-from sagastream.processors.runs import actions, children, lifecycle, progress, reports, rollback, signals
+from sagastream.processors.runs import actions, children, history, lifecycle, progress, reports, rollback, signals
 from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.processors.runs.records import (
     ACTION,
@@ -204,7 +204,7 @@ class Runs:
                 run.save()
 
     def _read(self, run_id: str, read: ReadRun) -> None:
-        self._tx.reply(read, reports.page(self._open(run_id), read.position))
+        self._tx.reply(read, history.page(self._open(run_id), read.position))
 
     def _owner(self, record_key: str) -> tuple[Run, list[Step]]:
         """The run that a record belongs to, and the steps that the record holds."""

@@ -69,7 +69,7 @@ class Block(Struct, array_like=True, gc=False):
     failed: int = 0  # the member whose failure it raises
 
 
-class Step(Stored, array_like=True, omit_defaults=True):
+class Step(Stored, array_like=True):
     """One history entry. An action's has one idempotency key, so a retry on a signal is a new step."""
 
     number: int = 0
@@ -113,7 +113,7 @@ class Step(Stored, array_like=True, omit_defaults=True):
     link: int = 0  # a declared step's latest retry; the attempt before a retry; the wait behind a parked wait
 
 
-class Head(Stored, array_like=True, omit_defaults=True):
+class Head(Stored, array_like=True):
     """A run. Nothing in it grows with the length of the history."""
 
     workflow: str = ""

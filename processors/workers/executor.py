@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.workers.attempt import Attempt, outcome
 from sagastream.processors.workers.event_loop import shared_loop
+from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure
 from sagastream.schemas.messages import FRESH_MILLIS, Outcome, Task
 from sagastream.schemas.settings import Settings
 
-_NEVER = 1 << 62
 _CROWDED_MILLIS = 500  # the pool takes no more once a task has waited this long for a thread
 _STALE = Failure("Stale", "the task waited too long to start")
 
@@ -34,16 +34,16 @@ class Executor:
         self._attempts: set[Attempt] = set()  # without an outcome yet
         self._finished: deque[tuple[Attempt | None, Outcome]] = deque()
         self._woken = False
-        self._next_deadline = _NEVER
+        self._next_deadline = NEVER
         self._backlog: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
         self._queued: deque[int] = deque()  # when each task of the backlog was submitted
         self._plain = 0  # plain attempts without an outcome
         self._threads = 0  # not counting those stuck in an attempt that timed out
         self._stuck: set[Attempt] = set()
 
-    def room(self, action: str) -> int:
+    def room(self, action: str | None = None) -> int:
         room = self._settings.slots - len(self._attempts) - len(self._stuck)
-        definition = self._actions.get(action)
+        definition = None if action is None else self._actions.get(action)
         if definition is not None and not definition.is_async:
             try:
                 return 0 if self._clock() - self._queued[0] > _CROWDED_MILLIS else room
@@ -121,7 +121,7 @@ class Executor:
                 self._stuck.add(attempt)
                 self._threads -= 1
         self._add_threads()
-        self._next_deadline = min((each.deadline or now + each.task.timeout for each in self._attempts), default=_NEVER)
+        self._next_deadline = min((each.deadline or now + each.task.timeout for each in self._attempts), default=NEVER)
         return [timed_out(attempt.task) for attempt in overdue]
 
     def _report(self, attempt: Attempt | None, result: Outcome, *, soon: bool = False) -> None:

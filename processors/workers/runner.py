@@ -9,8 +9,8 @@ from sagastream.schemas.messages import Outcome, Task
 class Runner(Protocol):
     """Driven by one thread. Each task gives one outcome; after a `timeout`, a second if it does report."""
 
-    def room(self, action: str) -> int:
-        """How many more tasks of this action it would take in hand now."""
+    def room(self, action: str | None = None) -> int:
+        """How many more tasks it would take in hand now: of this action, or else at the most."""
 
     def submit(self, tasks: Sequence[Task]) -> None: ...
 

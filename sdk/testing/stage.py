@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sagastream.processors.catalog import Action, Catalog
-from sagastream.processors.partition import NEVER
 from sagastream.processors.workers.executor import Executor, timed_out
-from sagastream.schemas.durations import wall_clock
+from sagastream.schemas.durations import NEVER, wall_clock
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.messages import Outcome, Task
 from sagastream.schemas.settings import Settings
@@ -61,7 +60,7 @@ class Stage:
         self._mocks[name] = replacement
         self._catalog.actions.pop(name, None)
 
-    def room(self, action: str) -> int:
+    def room(self, action: str | None = None) -> int:
         return NEVER
 
     def submit(self, tasks: Sequence[Task]) -> None:

@@ -7,10 +7,10 @@ import msgspec
 from simulation.agenda import Violation
 from simulation.cluster import FaultyLease
 
-from sagastream.processors.partition import NEVER
 from sagastream.processors.pod import Pod
 from sagastream.processors.runs.records import Head
 from sagastream.processors.slots import Slots
+from sagastream.schemas.durations import NEVER
 from sagastream.schemas.settings import Settings
 
 
@@ -97,7 +97,7 @@ class Host:
             self._world.lose(outcome)
         self.pod.close()
 
-    def room(self, action):
+    def room(self, action=None):
         return self._slots - len(self._in_hand)
 
     def submit(self, tasks):

@@ -63,7 +63,7 @@ class Actions:
         self._outcomes = deque()
         self._given = 0
 
-    def room(self, action):
+    def room(self, action=None):
         return 1 << 30
 
     def submit(self, tasks):
