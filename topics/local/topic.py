@@ -7,6 +7,7 @@ from operator import attrgetter
 import msgspec
 from msgspec import Struct
 
+from sagastream.schemas.durations import wall_clock
 from sagastream.state.store import Rows, Store
 from sagastream.topics.log import Output, Record
 
@@ -46,7 +47,18 @@ _decode_time = msgspec.msgpack.Decoder(tuple[int, msgspec.Raw]).decode
 _end = attrgetter("end")
 
 
-def pack(outputs: Sequence[Output], now: int) -> Packed:
+def pack_by_topic(outputs: Sequence[Output]) -> dict[str, Packed]:
+    topics: dict[str, list[Output]] = {}
+    for output in outputs:
+        try:
+            topics[output[0]].append(output)
+        except KeyError:
+            topics[output[0]] = [output]
+    now = wall_clock()
+    return {name: _pack(records, now) for name, records in topics.items()}
+
+
+def _pack(outputs: Sequence[Output], now: int) -> Packed:
     """Records as chunks small enough that reading a few of them doesn't decode a whole backlog."""
     data = _encode((now, outputs))
     if len(data) <= _CHUNK_BYTES:

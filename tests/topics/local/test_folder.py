@@ -12,7 +12,7 @@ from support.logs import everything, local, output, own, past, share, values
 from sagastream.schemas.errors import Halted, Unavailable, UsageError
 from sagastream.state.store import Changes
 from sagastream.topics import names
-from sagastream.topics.local import compaction, journal, topic
+from sagastream.topics.local import compaction, storage, topic
 from sagastream.topics.local.log import apps_in
 
 ROWS = names.projection("rows")
@@ -79,7 +79,7 @@ def test_a_closed_log_says_so(tmp_path):
 
 
 def test_only_what_is_consumed_or_expired_is_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "REPLY_MILLIS", -1_000)
+    monkeypatch.setattr(storage, "REPLY_MILLIS", -1_000)
     topics = [names.INTENTS, TASKS, names.REPLIES, names.EVENTS, names.DEAD_LETTERS]
     with closing(local(tmp_path, processes=True)) as log, closing(log.lease()) as lease:
         member = log.join("workers", [TASKS])
