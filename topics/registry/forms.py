@@ -8,14 +8,14 @@ import functools
 import io
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import fastavro
 import msgspec
 from msgspec import Raw
 
-from sagastream.schemas.durations import moment
+from sagastream.schemas.durations import epoch_millis, moment
 from sagastream.schemas.tables import ColumnType, Table
 from sagastream.topics.log import Headers
 
@@ -24,7 +24,6 @@ FRAME_BYTES = 5  # the magic byte and a schema id
 FORM = "sagastream-form"
 CONTENT_TYPE = "content-type"
 
-_EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 _NULL = Raw(b"null")
 _NOT_IN_A_NAME = re.compile(r"^[0-9]|[^A-Za-z0-9_]|_(?=x[0-9A-F]{2})")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -49,7 +48,7 @@ _TYPES: dict[str, _Type] = {
     "DOUBLE": _same("double", float),
     "DECIMAL": _same("string", str),  # Avro's decimal has one fixed scale, and would round
     "BOOLEAN": _same("boolean", bool),
-    "TIMESTAMP": _Type("long", lambda text: (_instant(text) - _EPOCH) // _MILLISECOND, moment, "timestamp-millis"),
+    "TIMESTAMP": _Type("long", lambda text: epoch_millis(_instant(text)), moment, "timestamp-millis"),
     "JSON": _Type("string", lambda text: str(text, "utf-8"), Raw),
     "MILLIS": _same("long", int)._replace(logical="timestamp-millis"),
 }

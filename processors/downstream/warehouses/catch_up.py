@@ -1,6 +1,5 @@
 """Loads tables up to a fixed point in their topics, for `sink --once` and for a client's cache."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ from sagastream.processors.downstream.warehouses.batches import batches_until, b
 from sagastream.processors.downstream.warehouses.catalog import Mismatch
 from sagastream.processors.downstream.warehouses.loader import Loader, Overtaken, logger
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
+from sagastream.schemas.durations import wall_clock
 from sagastream.topics.log import Log, Offsets
 
 # Compaction keeps a delete for seven days. This is a day less, since the last load may have had a backlog.
@@ -25,7 +25,7 @@ def checked_ends(log: Log, warehouse: Warehouse, loaders: Sequence[Loader]) -> O
             )
         # A gap of one is only the mark that ends a transaction: a delete takes two records.
         behind = any(ends[place] > offset + 1 for place, offset in loader.offsets.items())
-        if behind and time.time() - loader.bookmark.loaded_at > _DELETES_KEPT_SECONDS:
+        if behind and wall_clock() // 1000 - loader.bookmark.loaded_at > _DELETES_KEPT_SECONDS:
             logger.info("Loading %r afresh, since its topic may no longer hold all the deletes it missed.", loader.name)
             with suppress(Overtaken):  # its next load then finds that out too
                 loader.start_over()

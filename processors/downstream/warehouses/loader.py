@@ -1,7 +1,6 @@
 """Loads one table: each batch of rows goes in with the offsets that follow it, in one transaction."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -11,6 +10,7 @@ from sagastream.processors.downstream.warehouses.batches import batches_until
 from sagastream.processors.downstream.warehouses.catalog import VERSION, Bookmark, read_bookmark, write_bookmark
 from sagastream.processors.downstream.warehouses.rows import Changes, Decoder
 from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
+from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Failure, InvalidInput
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
@@ -98,7 +98,7 @@ class Loader:
         refilling = bool(self.bookmark.unfilled)
         bookmark = self.bookmark
         if not refilling:
-            bookmark = replace(bookmark, offsets=bookmark.offsets | reached, loaded_at=int(time.time()))
+            bookmark = replace(bookmark, offsets=bookmark.offsets | reached, loaded_at=wall_clock() // 1000)
         with self._warehouse.transaction():
             self._move(bookmark)
             if refilling:
@@ -160,7 +160,7 @@ class Loader:
                 f"the table {self.name!r} can't be read, because of its row {key:.200}: {why}. Replace or delete "
                 "that row, or set SAGASTREAM_WAREHOUSE, whose sink dead-letters such rows."
             )
-        app, now = self.bookmark.app, time.time_ns() // 1_000_000
+        app, now = self.bookmark.app, wall_clock()
         kind = InvalidInput.__name__
         self._log.append([dead_letter(app, record, Failure(kind, cause), now) for record, cause in refused])
         logger.warning("%d row(s) of %r were dead-lettered. The first: %s", len(refused), self.name, why)

@@ -15,16 +15,14 @@ from msgspec import Meta, Raw
 
 from sagastream.processors.downstream.warehouses.catalog import VERSION
 from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
+from sagastream.processors.projections.columns import AS_IS
 from sagastream.schemas.tables import ColumnType, Table
 from sagastream.topics.log import Record
 
 _TYPES: dict[ColumnType, Any] = {
-    "TEXT": str,
-    "INT": Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)],
-    "BIGINT": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],
+    **AS_IS,
     "DOUBLE": float,
     "DECIMAL": Decimal,
-    "BOOLEAN": bool,
     "TIMESTAMP": Annotated[datetime, Meta(tz=True)],
     "JSON": Raw,
 }

@@ -8,11 +8,12 @@ import msgspec
 
 from sagastream.processors.downstream.warehouses.values import BOUND, READ
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
+from sagastream.processors.projections.columns import BOUNDS
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.tables import ColumnType, Condition, Table
 
 _COMPARISONS = {"eq": "=", "neq": "<>", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
-_BIGINTS = range(-(2**63), 2**63)
+_BIGINTS = range(-BOUNDS["BIGINT"], BOUNDS["BIGINT"])
 
 
 class Statement:

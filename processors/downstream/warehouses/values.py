@@ -1,15 +1,15 @@
 """Values on their way into a query and out of it, the same for every warehouse."""
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from sagastream.processors.projections.columns import unpadded
+from sagastream.schemas.durations import moment
 from sagastream.schemas.tables import ColumnType
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def _number(value: Any) -> Decimal:
@@ -29,7 +29,7 @@ def _text(value: Any) -> str:
 
 def _timestamp(value: Any) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
-        value = _EPOCH + timedelta(milliseconds=value)
+        value = moment(value)
     elif not isinstance(value, datetime):
         value = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
         value = value.replace(tzinfo=value.tzinfo or UTC)
@@ -61,14 +61,9 @@ BOUND: dict[ColumnType, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def _unpadded(number: Decimal) -> Decimal:
-    text = format(number, "f")  # `normalize` would round to the context's precision, and write 100 as 1E+2
-    return Decimal(text.rstrip("0").rstrip(".")) if "." in text else number
-
-
 # For the types that need it: the SQL that selects a column, and the step from what that gives to the Python value.
 READ: dict[ColumnType, tuple[str, Callable[[Any], object]]] = {
-    "DECIMAL": ("{}", _unpadded),
-    "TIMESTAMP": ("timezone('UTC', {})", lambda moment: moment.replace(tzinfo=UTC)),
+    "DECIMAL": ("{}", lambda number: Decimal(unpadded(number))),
+    "TIMESTAMP": ("timezone('UTC', {})", lambda naive: naive.replace(tzinfo=UTC)),
     "JSON": ("CAST({} AS TEXT)", msgspec.json.decode),
 }

@@ -105,8 +105,8 @@ def test_names_that_the_warehouse_cannot_tell_apart_are_refused(site):
 
 def test_a_table_left_for_longer_than_deletes_are_kept_is_loaded_afresh(site, monkeypatch):
     site.load(ITEMS, [put(ITEMS, id="gone"), put(ITEMS, id="kept")])
-    next_month = time.time() + 30 * 24 * 3600
-    monkeypatch.setattr(time, "time", lambda: next_month)
+    next_month = time.time_ns() + 30 * 24 * 3600 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: next_month)
     assert site.load(ITEMS) == 0
 
     site.log.append(delete(ITEMS, id="gone"))
