@@ -1,12 +1,11 @@
 """Checks the input of an intent or a query against what it declares."""
 
-import difflib
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
+from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import Misfit, Type
 from sagastream.schemas.errors import Rejected
 
@@ -16,20 +15,6 @@ _decode_digits = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
 def invalid(message: str) -> Rejected:
     return Rejected("INVALID_INPUT", message)
-
-
-def nearest(name: str, known: Iterable[str]) -> str | None:
-    by_case = {each.lower(): each for each in known}
-    close = difflib.get_close_matches(name[:100].lower(), by_case, n=1, cutoff=0.7)
-    return by_case[close[0]] if close else None
-
-
-def advice(name: str, known: Iterable[str]) -> str:
-    """What to write in place of a name that isn't known."""
-    options = list(known)
-    if close := nearest(name, options):
-        return f"did you mean `{close}`?"
-    return f"use one of: {', '.join(options[:40])}" if options else "none is declared"
 
 
 class Inputs:

@@ -9,12 +9,13 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from sagastream.processors.entities.inputs import Inputs, advice, invalid
+from sagastream.processors.entities.inputs import Inputs, invalid
 from sagastream.processors.entities.problems import Problem
 from sagastream.processors.entities.queries import Query
 from sagastream.processors.entities.records import Entity
 from sagastream.processors.entities.rules import FAULTS, Frame, Getter, Rule
 from sagastream.processors.entities.sagas import Saga
+from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import Misfit, Type, clone
 from sagastream.processors.entities.values import NUMBERS, RuleError, as_text, show
 from sagastream.schemas.entity_messages import decode_exact
@@ -42,17 +43,18 @@ class State:
         if record.shape != self.shape:
             for path, default in self.defaults.items():
                 names = ["/".join(path[:depth]) for depth in range(1, len(path) + 1)]
-                if not any(name in record.removed for name in names):
-                    self._supply(values, path, default)
+                self._supply(values, path, default, removed=any(name in record.removed for name in names))
         return values
 
-    def _supply(self, values: Any, path: tuple[str, ...], default: Any) -> None:
+    def _supply(self, values: Any, path: tuple[str, ...], default: Any, *, removed: bool) -> None:
+        """A field that a rule `removed` gets no default, but may have been written again since."""
         for name in path[:-1]:
-            values = values.setdefault(name, {})
+            values = values.get(name) if removed else values.setdefault(name, {})
             if type(values) is not dict:
                 return
         if path[-1] not in values:
-            values[path[-1]] = clone(default)
+            if not removed:
+                values[path[-1]] = clone(default)
         elif kind := self.type.at(path):
             with contextlib.suppress(Misfit):  # a value from before its type changed stays until a rule replaces it
                 values[path[-1]] = kind.fit(values[path[-1]])

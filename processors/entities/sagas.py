@@ -30,6 +30,10 @@ class Saga:
     idle: Step
     steps: dict[str | None, Step]  # the idle one too
 
+    def overlaps(self, path: tuple[str, ...]) -> bool:
+        """Whether a path is the saga's own, lies under it or holds it."""
+        return path[: len(self.path)] == self.path[: len(path)]
+
     def enter(self, frame: Frame, step: Step, *, ended: bool) -> None:
         """Entering the step that it is in keeps `since`, and a deadline that hasn't come yet."""
         mark = frame.record.sagas[self.name]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sagastream.processors.entities.inputs import Inputs, advice
+from sagastream.processors.entities.inputs import Inputs
 from sagastream.processors.entities.language.declarations import read_types
 from sagastream.processors.entities.language.expressions import compile_expression, compile_tree
 from sagastream.processors.entities.language.nodes import Node, claim
@@ -12,6 +12,7 @@ from sagastream.processors.entities.language.roots import constant
 from sagastream.processors.entities.language.syntax import Path
 from sagastream.processors.entities.model import Action
 from sagastream.processors.entities.rules import Getter, in_order
+from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import ANY
 
 PHASES = ("preflight", "core", "side_effects")

@@ -1,6 +1,5 @@
 """Compiles the declarations of events, and lowers listeners to rules."""
 
-from sagastream.processors.entities.inputs import nearest
 from sagastream.processors.entities.language import writes
 from sagastream.processors.entities.language.declarations import read_path, read_types
 from sagastream.processors.entities.language.expressions import compile_expression
@@ -9,6 +8,7 @@ from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.reading import read_value
 from sagastream.processors.entities.language.syntax import Literal
 from sagastream.processors.entities.rules import Op, in_order
+from sagastream.processors.entities.spelling import nearest
 
 
 def declare_event(program: Program, name: str, key: Node, node: Node) -> None:

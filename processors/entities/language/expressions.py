@@ -8,13 +8,13 @@ from typing import Any
 
 from sagastream.processors.entities import values
 from sagastream.processors.entities.functions import FUNCTIONS, items_of
-from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import Scope
 from sagastream.processors.entities.language.reading import FUNCTION_NAMES, read_expression
 from sagastream.processors.entities.language.roots import compile_path, constant, reads_scalar
 from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Object, Operation, Path, Placed
 from sagastream.processors.entities.rules import Frame, Getter
+from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.values import CONTAINERS
 
 _SCANNED_A_UNIT = 4  # a scan of a list is cheaper than a loop of rules over it

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from sagastream.processors.entities.inputs import advice, nearest
 from sagastream.processors.entities.problems import Problem
+from sagastream.processors.entities.spelling import advice, nearest
 from sagastream.processors.entities.values import NUMBERS
 
 

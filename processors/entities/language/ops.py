@@ -3,18 +3,17 @@
 from collections.abc import Callable
 
 from sagastream.processors.entities.functions import items_of
-from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language import outputs, writes
 from sagastream.processors.entities.language.declarations import read_path
 from sagastream.processors.entities.language.expressions import compile_expression, compile_tree, over_items
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.places import look
 from sagastream.processors.entities.language.program import ROOTS, Scope
-from sagastream.processors.entities.language.reading import is_expression, read_value
-from sagastream.processors.entities.language.syntax import Expression, Literal, Object
+from sagastream.processors.entities.language.reading import is_expression, read_amount, read_value
+from sagastream.processors.entities.language.syntax import Object
 from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
-from sagastream.processors.entities.values import NUMBERS
+from sagastream.processors.entities.spelling import advice
 from sagastream.schemas.errors import Rejected
 
 Fields = dict[str, Node]
@@ -44,7 +43,7 @@ def _compile_op(node: Node, scope: Scope) -> list[Op]:
 def _corrections(scope: Scope, *paths: Keys) -> list[Op]:
     """An op that notes the sagas whose objects these paths reach, if there are any."""
     sagas = scope.state.sagas.values()
-    names = frozenset(saga.name for saga in sagas for path in paths if path[: len(saga.path)] == saga.path[: len(path)])
+    names = frozenset(saga.name for saga in sagas for path in paths if saga.overlaps(path))
 
     def note(frame: Frame) -> None:
         frame.corrected |= names
@@ -67,13 +66,6 @@ def _merge(keys: Fields, scope: Scope) -> list[Op]:
 def _push(keys: Fields, scope: Scope) -> list[Op]:
     path = read_path(keys["path"]) or _NOWHERE
     return [writes.push(path, read_value(keys["value"], scope), scope), *_corrections(scope, path)]
-
-
-def read_amount(node: Node, scope: Scope) -> Expression:
-    amount = read_value(node, scope)
-    if isinstance(amount, Literal) and amount.value is not None and type(amount.value) not in NUMBERS:
-        node.error("expected a number or an expression", "write one such as `1` or `event.amount`")
-    return amount
 
 
 def _adjust(keys: Fields, scope: Scope) -> list[Op]:

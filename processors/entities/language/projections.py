@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language.actions import read_when
 from sagastream.processors.entities.language.expressions import compile_object, compile_owned, compile_tree
 from sagastream.processors.entities.language.nodes import Node
-from sagastream.processors.entities.language.ops import read_amount
 from sagastream.processors.entities.language.program import Program, Scope
-from sagastream.processors.entities.language.reading import read_value
+from sagastream.processors.entities.language.reading import read_amount, read_value
 from sagastream.processors.entities.language.roots import payload_keys
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object, needed_paths, paths
 from sagastream.processors.entities.language.tables import TableDraft, declare_table
 from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op, Sum
+from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.values import RuleError
 from sagastream.schemas.tables import Table
 

@@ -2,16 +2,16 @@
 
 import typing
 
-from sagastream.processors.entities.inputs import Inputs, advice
+from sagastream.processors.entities.inputs import Inputs
 from sagastream.processors.entities.language.declarations import read_types
 from sagastream.processors.entities.language.expressions import compile_tree
 from sagastream.processors.entities.language.nodes import Node
-from sagastream.processors.entities.language.ops import read_amount
 from sagastream.processors.entities.language.program import Program, Scope, unknown_state
-from sagastream.processors.entities.language.reading import read_value
+from sagastream.processors.entities.language.reading import read_amount, read_value
 from sagastream.processors.entities.language.syntax import Expression, needed_paths
 from sagastream.processors.entities.language.tables import BUILT_IN, descends, known_column
 from sagastream.processors.entities.queries import Filter, Query
+from sagastream.processors.entities.spelling import advice
 from sagastream.schemas.tables import Operator, Table
 
 _OPERATORS: dict[str, Operator] = {name: name for name in typing.get_args(Operator)}

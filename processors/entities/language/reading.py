@@ -17,6 +17,7 @@ from sagastream.processors.entities.language.syntax import (
     parse,
     paths,
 )
+from sagastream.processors.entities.values import NUMBERS
 
 FUNCTION_NAMES = (*FUNCTIONS, "map", "isnull", "coalesce")
 AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
@@ -49,6 +50,13 @@ def read_value(node: Node, scope: Scope) -> Expression:
     usable = [name for name, root in ROOTS.items() if root in scope.roots]
     _refuse_near_misses(node, node.value, [*usable, *scope.found])
     return Literal(node.value)
+
+
+def read_amount(node: Node, scope: Scope) -> Expression:
+    amount = read_value(node, scope)
+    if isinstance(amount, Literal) and amount.value is not None and type(amount.value) not in NUMBERS:
+        node.error("expected a number or an expression", "write one such as `1` or `event.amount`")
+    return amount
 
 
 def read_object(node: Node, scope: Scope, what: str) -> Object:

@@ -93,7 +93,7 @@ def _idle_step(saga: str, idle: list[_WrittenStep]) -> Step:
 def _declare_path(program: Program, state: State, saga: Saga, node: Node) -> None:
     path: Keys = saga.path
     for other in state.sagas.values():
-        if path[: len(other.path)] == other.path[: len(path)]:
+        if other.overlaps(path):
             message = f"the paths of sagas `{other.name}` and `{saga.name}` overlap, at `{'/'.join(other.path)}`"
             node.error(message, f"give each its own, such as `_tmp/{saga.name}`")
             return

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from sagastream.processors.entities.inputs import advice
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object, Placed
 from sagastream.processors.entities.model import State
+from sagastream.processors.entities.spelling import advice
 
 Keys = tuple[str, ...]
 

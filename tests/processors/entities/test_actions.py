@@ -209,6 +209,16 @@ def test_a_field_added_later_gets_its_default_and_a_removed_one_does_not(bench):
     assert repr(box.entity("thing", "k")) == repr({"n": 0, "fees": {"total": Decimal("0.00")}})
 
 
+def test_a_field_that_was_removed_and_written_again_takes_a_new_type(bench):
+    again = action("AGAIN", "{ op: remove, path: /fee }, { op: set, path: /fee, value: 5 }")
+    box = bench.open(thing("{ name: fee, type: int }"), again)
+    box.intent("AGAIN")
+
+    box.restart(bench.app(thing("{ name: fee, type: decimal }"), again))
+
+    assert repr(box.entity("thing", "k")) == repr({"fee": Decimal(5)})
+
+
 def test_an_intent_that_changes_nothing_makes_no_entity(bench):
     box = bench.open(thing("{ name: n, type: int, default: 0 }"), action("NOTHING", ""), COUNT)
     box.intent("NOTHING")
