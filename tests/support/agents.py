@@ -23,6 +23,7 @@ def stock_faust(site):
         datadir=site.folder / "faust",
         web_enabled=False,
         broker_commit_interval=0.2,
+        topic_partitions=2,
     )
     app.events = app.topic(site.name("events"), value_serializer="raw")
     return app

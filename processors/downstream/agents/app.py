@@ -102,6 +102,12 @@ class FaustApp(faust.App, Generic[C]):
         self.conf.datadir.mkdir(parents=True, exist_ok=True)
         await super().on_first_start()
 
+    def on_rebalance_end(self) -> None:
+        tables: Any = self.tables
+        consumer: Any = self.consumer
+        consumer.recovered = tables.recovery._generation_id == self.consumer_generation_id  # or another has begun
+        super().on_rebalance_end()
+
     async def dead_letter(self, message: Message, error: Exception, reader: str) -> None:
         """Returns once the letter is durable, so that the record may be committed."""
         assert self._served is not None

@@ -1,26 +1,17 @@
-"""Faust's aiokafka driver, made fit for topics that are written in transactions."""
+"""Faust's aiokafka driver, made fit for topics that are written in transactions, and to skip no record."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
-from mode.threads import WorkerThread
+
+from sagastream.processors.downstream.agents.leaving import Interruptible
 
 
-class _Daemon(WorkerThread):
-    """One that is still waiting for a dead broker mustn't keep a stopped pod's process alive."""
-
-    def start(self) -> None:
-        self.daemon = True
-        super().start()
-
-
-class CommittedReads(driver.AIOKafkaConsumerThread):
+class CommittedReads(Interruptible):
     """Faust reads aborted records unless exactly-once is on, and that mode fails at shutdown on Kafka 4."""
-
-    Worker = _Daemon
 
     def _create_consumer(self, loop: Any) -> Any:
         consumer = super()._create_consumer(loop)
@@ -49,6 +40,16 @@ class Progress:
         return self.safe
 
 
+class _Matching:
+    """Partitions to fetch, judged as their records arrive. A set won't do: to aiokafka an empty one means all."""
+
+    def __init__(self, wanted: Callable[[TP], bool]) -> None:
+        self._wanted = wanted
+
+    def __contains__(self, tp: TP) -> bool:
+        return self._wanted(tp)
+
+
 class Consumer(driver.Consumer):
     """Commits below the first unfinished record.
 
@@ -58,13 +59,25 @@ class Consumer(driver.Consumer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._progress: dict[TP, Progress] = defaultdict(Progress)
+        self.recovered = False  # the app sets it as each rebalance ends
         super().__init__(*args, **kwargs)
 
     def _new_consumer_thread(self) -> CommittedReads:
         return CommittedReads(self, loop=self.loop, beacon=self.beacon)
 
+    def _may_fetch(self, tp: TP) -> bool:
+        """Until a recovery is over, only the changelogs that it waits for.
+
+        Faust resumes the other partitions, then seeks them to their commits, and then empties every queue. A record
+        fetched before the seek would come twice, and one fetched after it never.
+        """
+        tables: Any = self.app.tables
+        awaited = tables.recovery.in_recovery and tp in tables.recovery.active_tps
+        return tp in self._active_partitions and (self.recovered or awaited)
+
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
-        batches = await super()._getmany(active_partitions, timeout)
+        wanted: Any = _Matching(self._may_fetch)
+        batches = await super()._getmany(wanted, timeout)
         for place, records in batches.items():
             if records and self.app.topics.acks_enabled_for(place.topic):
                 self._progress[TP(*place)].fetched([record.offset for record in records])
@@ -86,6 +99,7 @@ class Consumer(driver.Consumer):
         await super().on_partitions_revoked(revoked)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
+        self.recovered = False
         self._progress.clear()  # every partition is read again from its committed offset
         await super().on_partitions_assigned(assigned, generation_id)
 

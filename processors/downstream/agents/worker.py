@@ -10,6 +10,7 @@ from typing import TypeVar
 import faust
 
 from sagastream.processors.downstream.agents.app import FaustApp
+from sagastream.processors.downstream.agents.leaving import leave
 from sagastream.processors.inbox import RETRY_SECONDS
 from sagastream.schemas.errors import Halted, Unavailable
 from sagastream.schemas.settings import Settings
@@ -20,7 +21,6 @@ logger = logging.getLogger("sagastream.agents")
 C = TypeVar("C")
 
 _CHECK_SECONDS = 0.1
-_LEAVING_SECONDS = 10  # for the last commit and for leaving the group, once the drain is over
 _QUIET_SECONDS = 10
 
 
@@ -65,6 +65,8 @@ def run_until(app: faust.App, prepare: Callable[[], Awaitable[None]], stop: thre
         if stop.is_set():
             return
         starting = asyncio.ensure_future(app.start())  # which lasts until the tables are recovered
+        # A stop can break a start that is under way, which asyncio would report whenever the task is collected.
+        starting.add_done_callback(lambda done: done.cancelled() or done.exception())
         while not stop.is_set():
             if error := app.crash_reason or (starting.done() and starting.exception()):
                 raise Halted(f"the Faust agents stopped: {error!r}") from error
@@ -74,15 +76,4 @@ def run_until(app: faust.App, prepare: Callable[[], Awaitable[None]], stop: thre
     try:
         runner.run(work())
     finally:
-        if not app.started or runner.run(_drain(app, drain)):
-            runner.close()
-        else:  # closing would wait for the same tasks
-            logger.warning("the agents couldn't leave in time, so what they hadn't committed will be read again")
-
-
-async def _drain(app: faust.App, seconds: float) -> bool:
-    """Whether the app stopped. Faust itself waits without limit, for the events in hand and for the broker."""
-    # Events that it is made to forget are read again, not committed.
-    asyncio.get_running_loop().call_later(seconds, lambda: app.consumer.unacked.clear())
-    stopped, _ = await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=seconds + _LEAVING_SECONDS)
-    return bool(stopped)
+        leave(app, runner, drain)

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import threading
 
+from aiokafka import AIOKafkaConsumer
+from mode.threads import WorkerThread
 from support.agents import event, name_of, serving, stock_faust, transact
 from support.hosts import eventually
 from support.kafka import Site
@@ -182,6 +184,65 @@ def test_a_second_pod_takes_its_share_while_an_event_is_failing(site, faust_app)
     assert "c" in seen[0] + seen[1]
 
 
+def remembering(faust_app, seen):
+    table = faust_app.Table("seen", standby_buffer_size=1)
+
+    @faust_app.agent(faust_app.events, name="remember")
+    async def remember(events):
+        async for value in events:
+            seen.append(name_of(value))
+            table[seen[-1]] = True
+            while faust_app.rebalancing:  # the rest wait in its queue
+                await asyncio.sleep(0.01)
+
+    return faust_app
+
+
+def restart_with_a_table(site, make_app, monkeypatch):
+    """What an agent sees of "b c d e", when it restores a table and Kafka is slow to say where the group had got to."""
+    seen = []
+
+    async def seek_slowly(consumer, seek=AIOKafkaConsumer.seek_to_committed):
+        offsets = await seek(consumer)
+        await asyncio.sleep(3)
+        return offsets
+
+    transact(site, "a")
+    with serving(site, remembering(make_app(), seen)):
+        eventually(lambda: committed(site) == 1)
+    transact(site, "b c d")
+    monkeypatch.setattr(AIOKafkaConsumer, "seek_to_committed", seek_slowly)
+    with serving(site, second := remembering(make_app(), seen)):
+        eventually(lambda: "b" in seen and not second.rebalancing)
+        transact(site, "e")
+        eventually(lambda: "e" in seen)
+    assert "a" in second.tables["seen"]
+    return seen[1:]
+
+
+def test_stock_faust_skips_events_that_it_fetched_as_a_recovery_ended(site, monkeypatch):
+    assert restart_with_a_table(site, lambda: stock_faust(site), monkeypatch) == ["b", "e"]
+
+
+def test_each_event_comes_once_after_a_table_is_restored(site, monkeypatch):
+    assert restart_with_a_table(site, lambda: App(site.app).faust(), monkeypatch) == ["b", "c", "d", "e"]
+
+
+def test_a_standby_follows_a_table_and_a_pod_that_is_left_alone_has_all_of_it(site):
+    seen = []
+    first, second = (remembering(App(site.app).faust(), seen) for _ in range(2))
+    transact(site, "a")
+    with serving(site, first):
+        eventually(lambda: committed(site) == 1)
+        with serving(site, second):
+            eventually(lambda: second.consumer_generation_id and not second.rebalancing)
+            transact(site, "b")
+            eventually(lambda: "b" in first.tables["seen"] and "b" in second.tables["seen"])
+        transact(site, "c")
+        eventually(lambda: committed(site) == 5)
+    assert (seen, set(first.tables["seen"])) == (["a", "b", "c"], {"a", "b", "c"})
+
+
 def test_agents_outlive_a_broker_restart_and_stop_while_it_is_down(java, app_name, tmp_path, faust_app, caplog):
     with Cluster(tmp_path / "kafka") as cluster, Site(cluster.address, app_name, tmp_path) as site:
         [broker], log = cluster.brokers, site.log()
@@ -197,3 +258,6 @@ def test_agents_outlive_a_broker_restart_and_stop_while_it_is_down(java, app_nam
             log.append([("events", 0, b"k", event("c"), None)])
             eventually(lambda: "c" in seen)
     assert "couldn't leave in time" in caplog.text
+    assert not [thread for thread in threading.enumerate() if isinstance(thread, WorkerThread)]
+    assert not asyncio.all_tasks(faust_app.loop)
+    assert "Crashed" not in caplog.text
