@@ -38,9 +38,15 @@ def test_a_window_with_too_many_failures_starts_one_alert_even_across_a_restart(
     alert = f"failure-rate-{window}"
     settings = {"SAGASTREAM_URL": f"kafka://{broker}", "SAGASTREAM_PARTITIONS": "2"}
 
+    def wait_for(what, check):
+        try:
+            eventually(check)
+        except AssertionError as error:
+            pytest.fail(f"waiting for {what}, with {counted()} counted: {error}")
+
     def pay(*amounts):
         for run in client.start_many("pay", [(amount,) for amount in amounts]):
-            eventually(lambda run=run: run.info().status in ("completed", "failed"))
+            wait_for("a payment to end", lambda run=run: run.info().status in ("completed", "failed"))
 
     def counted():
         """The table's changelog has three records for each ending."""
@@ -53,14 +59,14 @@ def test_a_window_with_too_many_failures_starts_one_alert_even_across_a_restart(
         with pod(tmp_path, **settings) as first:
             first.ready()
             pay(10, 10, 500, 500)
-            eventually(lambda: counted() >= 4)
+            wait_for("the first pod to count 4 endings", lambda: counted() == 4)
             assert alerts() == []
             assert first.stop() == 0
             assert not [entry for entry in first.log() if entry["level"] in ("error", "critical")]
         with pod(tmp_path, **settings) as second:
             second.ready()
             pay(500, 500, 500)  # too few, but for the counts from before
-            eventually(lambda: counted() >= 7)
+            wait_for("the second pod to count 3 more", lambda: counted() == 7)
             assert str(window) in client.run(alert).result(timeout=90)
             assert alerts() == [alert]
             assert second.stop() == 0

@@ -1,6 +1,7 @@
 """Runs the command line: in this process where that is enough, and as real pods where it isn't."""
 
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -9,8 +10,10 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -39,6 +42,19 @@ class Cli:
         return line
 
 
+@contextlib.contextmanager
+def alone_in_the_log():
+    """A command takes over the root logger, and would print whatever earlier tests' threads and garbage still log."""
+    others, keeps = set(threading.enumerate()) - {threading.current_thread()}, logging.Logger.filter
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logging.Logger, "filter", lambda *it: threading.current_thread() not in others and keeps(*it))
+        gc.freeze()
+        try:
+            yield
+        finally:
+            gc.unfreeze()
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     """In an empty folder. A command owns its process, so what it sets up is undone afterwards."""
@@ -47,7 +63,8 @@ def cli(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # tests edit an app twice within a second
     monkeypatch.setattr(logging.root, "handlers", [])
     level = logging.root.level
-    yield Cli()
+    with alone_in_the_log():
+        yield Cli()
     logging.root.setLevel(level)
     logging.captureWarnings(False)
     for name, module in list(sys.modules.items()):
@@ -121,6 +138,9 @@ def pod(folder, *arguments, program=(*SAGASTREAM, "serve"), **settings):
         )
         try:
             yield Pod(process, log)
+        except BaseException:  # which includes pytest's own failures and timeouts
+            print(f"The log of pod {process.pid}:", Path(log.name).read_text(), sep="\n", file=sys.stderr)
+            raise
         finally:
             process.kill()
             process.wait()
