@@ -2,16 +2,21 @@
 
 import difflib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, get_args
 
+import msgspec
+from pydantic import RootModel
+
 from sagastream.processors.entities.model import Model
 from sagastream.schemas.entity_messages import decode_receipt
-from sagastream.schemas.errors import NotDeployed, UsageError
+from sagastream.schemas.errors import InvalidInput, NotDeployed, UsageError
 from sagastream.schemas.events import Event
-from sagastream.schemas.payloads import Codec
+from sagastream.schemas.payloads import ANY, Codec
 from sagastream.schemas.signatures import Signature
 from sagastream.schemas.tables import RUNS, SAGAS, Table
 
@@ -24,10 +29,48 @@ Version = int | str | None
 # which blocks the run; one that isn't here at all is a mistake in the workflow.
 REGISTERED: dict[object, "Action | Workflow"] = {}
 
+_NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"')
+_FLOAT_EXPONENT = 300
+_read_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+
+
+def encode_input(given: object) -> bytes:
+    """An intent's input as JSON. A `Decimal` is a number with all its digits, which every numeric type takes."""
+    data = ANY.encode(given)
+    return msgspec.json.encode(_with_numbers(given, _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
+
+
+def _with_numbers(given: Any, written: Any) -> Any:
+    """pydantic writes a decimal as text, and only the value that it came from tells that from other text."""
+    if isinstance(given, RootModel):
+        given = given.root
+    if isinstance(given, Decimal) and written == str(given):
+        # The others can't be read as JSON numbers, and a `decimal` input takes text too.
+        return msgspec.Raw(written) if given.is_finite() and abs(given.adjusted()) < _FLOAT_EXPONENT else written
+    if isinstance(written, dict):
+        members = given.values() if isinstance(given, Mapping) else [getattr(given, name, None) for name in written]
+        if len(members) == len(written):
+            return dict(zip(written, map(_with_numbers, members, written.values()), strict=True))
+    if isinstance(written, list) and isinstance(given, Collection) and len(given) == len(written):
+        return list(map(_with_numbers, given, written))
+    return written
+
 
 class _ReceiptCodec(Codec):
     def decode(self, data: bytes) -> Any:
         return decode_receipt(data)
+
+
+class _IntentSignature(Signature):
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        super().__init__(name, function)
+        self.result = _ReceiptCodec(Any)
+
+    def encode(self, values: dict[str, Any], later: Collection[str] = ()) -> bytes:
+        try:
+            return encode_input(values)
+        except InvalidInput as error:
+            raise self._wrong(error) from None
 
 
 @dataclass(frozen=True)
@@ -46,10 +89,9 @@ class Action:
 
     @cached_property
     def signature(self) -> Signature:
-        signature = Signature(self.name, self.function, scope=self.scope)
         if self.intent:
-            signature.result = _ReceiptCodec(Any)
-        return signature
+            return _IntentSignature(self.name, self.function)
+        return Signature(self.name, self.function, scope=self.scope)
 
     @cached_property
     def kind(self) -> str:
@@ -103,10 +145,36 @@ class Catalog:
     # In a test: each step's arguments, by incarnation and number, which its replays must repeat. A deploy may not.
     witness: dict[tuple[str, int], bytes] | None = None
 
+    def add_action(self, action: Action) -> None:
+        if action.name in self.actions:
+            raise UsageError(f"app {self.name} already has an action {action.name!r}: give one of them another name=")
+        self._claim_function(action)
+        self.actions[action.name] = action
+
+    def add_workflow(self, workflow: Workflow) -> None:
+        if str(workflow.version) in map(str, self.workflows.get(workflow.name, ())):
+            raise UsageError(f"app {self.name} already has a workflow {workflow.name!r}: give this one a new version=")
+        self._claim_function(workflow)
+        self.workflows.setdefault(workflow.name, {})[workflow.version] = workflow
+
+    def _claim_function(self, definition: Action | Workflow) -> None:
+        """Calls pass the function, so it can stand for only one name. It may serve several versions of a workflow."""
+        first = self.by_function.get(definition.function, definition)
+        if (type(first), first.name) != (type(definition), definition.name):
+            raise UsageError(
+                f"the function of {type(definition).__name__.lower()} {definition.name!r} is already registered as "
+                f"{type(first).__name__.lower()} {first.name!r}, so a call couldn't say which it means: "
+                "register a second function that calls the first"
+            )
+        self.by_function[definition.function] = REGISTERED[definition.function] = definition
+
+    @property
+    def definitions(self) -> list[Action | Workflow]:
+        return [*self.actions.values(), *(each for versions in self.workflows.values() for each in versions.values())]
+
     @property
     def queues(self) -> list[str]:
-        named = [each.queue for each in self.by_function.values()] + [each.queue for each in self.actions.values()]
-        return sorted({self.queue, *filter(None, named)})
+        return sorted({self.queue, *(each.queue for each in self.definitions if each.queue)})
 
     @property
     def tables(self) -> list[Table]:

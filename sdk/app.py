@@ -8,7 +8,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from sagastream.processors.catalog import (
-    REGISTERED,
     Action,
     Catalog,
     ClosePolicy,
@@ -68,7 +67,7 @@ class App:
         self.lifespans: list[Callable[..., Any]] = []
         self._faust: FaustApp[AsyncClient] | None = None
         for action in model.actions:
-            self._add_action(Action(action, _stand_in(action), intent=True))
+            self.catalog.add_action(Action(action, _stand_in(action), intent=True))
 
     @property
     def name(self) -> str:
@@ -110,20 +109,13 @@ class App:
         if not millis(timeout):
             raise UsageError("an action's timeout must be longer than zero")
         options = (tries, millis(backoff), millis(timeout), *_routing(connection, queue))
-
         scope = _local_classes()
 
         def register(function: F) -> F:
-            self._add_action(Action(_name_of(function, name, "action"), function, *options, scope=scope))
+            self.catalog.add_action(Action(_name_of(function, name, "action"), function, *options, scope=scope))
             return function
 
         return register if function is None else register(function)
-
-    def _add_action(self, action: Action) -> None:
-        if action.name in self.catalog.actions:
-            raise UsageError(f"app {self.name} already has an action {action.name!r}: give one of them another name=")
-        self.catalog.actions[action.name] = action
-        self.catalog.by_function[action.function] = REGISTERED[action.function] = action
 
     @overload
     def workflow(self, function: W, /) -> W: ...
@@ -163,19 +155,13 @@ class App:
             *_routing(connection, queue),
             None if close_policy is None else one_of("close_policy", close_policy, ClosePolicy),
         )
-
         scope = _local_classes()
 
         def register(function: W) -> W:
             workflow = Workflow(_name_of(function, name, "workflow"), function, *options, scope=scope)
             if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
                 raise UsageError(f"write the workflow as `async def {workflow.name}(ctx: Context, ...)`")
-            versions = self.catalog.workflows.setdefault(workflow.name, {})
-            if str(version) in map(str, versions):
-                raise UsageError(
-                    f"app {self.name} already has a workflow {workflow.name!r}: give this one a new version="
-                )
-            versions[version] = self.catalog.by_function[function] = REGISTERED[function] = workflow
+            self.catalog.add_workflow(workflow)
             return function
 
         return register if function is None else register(function)
@@ -223,7 +209,7 @@ class App:
 
     def check(self) -> None:
         """Raises `UsageError` if an annotation can't be used. They are read late, so that they may refer ahead."""
-        for definition in self.catalog.by_function.values():
+        for definition in self.catalog.definitions:
             _ = definition.signature
 
 

@@ -91,6 +91,9 @@ def test_a_mistake_in_a_workflow_says_what_to_write(mistake, advice):
         (lambda: app.action(tries=0), "counts the first try"),
         (lambda: app.action("name"), r'@app\.action\(name="\.\.\."\)'),
         (lambda: app.action(charge), "already has an action"),
+        (lambda: app.action(name="bill")(charge), "already registered as action 'charge'"),
+        (lambda: app.workflow(name="kid")(child), "already registered as workflow 'child'"),
+        (lambda: app.action(child), "already registered as workflow 'child'"),
         (lambda: app.workflow(child), "new version="),
         (lambda: app.workflow(lambda ctx: None), "async def"),
         (lambda: app.on("run.faild"), r"did you mean 'run\.failed'"),
@@ -112,6 +115,23 @@ def test_an_annotation_that_cannot_be_stored_is_reported_at_start_up():
 
     with pytest.raises(UsageError, match="annotations of use"):
         Sandbox(shop)
+
+
+def test_one_function_may_serve_several_versions_each_on_its_own_queue():
+    shop = App("shop")
+
+    @shop.action
+    async def step() -> None: ...
+
+    @shop.workflow(version=2)
+    @shop.workflow(version=1, queue="old", connection="kafka")
+    async def flow(ctx) -> int:
+        await ctx.action(step)
+        return ctx.version
+
+    assert shop.catalog.queues == ["default", "old"]
+    with Sandbox(shop) as box:
+        assert [box.start(flow).result(), box.start(flow, version=1).result()] == [2, 1]
 
 
 def test_an_action_stays_an_ordinary_function():
