@@ -8,12 +8,15 @@ from typing import Any, Generic, Self, TypeVar, TypeVarTuple, Unpack, overload
 from sagastream.app import App
 from sagastream.async_waiter import Waiter
 from sagastream.client import RunFilters, StartOptions
-from sagastream.operations import Await, Operation, Operations, RunRef, Send
+from sagastream.operations import entities, lists, runs, starts
+from sagastream.operations.effects import Await, Operation, Send
+from sagastream.operations.runs import RunRef
 from sagastream.processors.runs.context import Context
 from sagastream.schemas.durations import Duration
 from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.events import Event
 from sagastream.schemas.runs import RunInfo, RunSummary
+from sagastream.schemas.tables import Select
 from sagastream.session import Session, inside_engine, refuse_in_workflow
 
 R = TypeVar("R")
@@ -48,7 +51,6 @@ class AsyncClient:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.operations = Operations(session)
         self._waiter = Waiter(session)
 
     async def __aenter__(self) -> Self:
@@ -73,7 +75,7 @@ class AsyncClient:
             if isinstance(effect, Send):
                 given = await self._waiter.send(effect)
             elif isinstance(effect, Await):
-                given = await self._waiter.wait(effect)
+                await self._waiter.wait(effect)
             else:
                 given = await asyncio.to_thread(effect)
 
@@ -108,7 +110,7 @@ class AsyncClient:
     ) -> "AsyncRunHandle[Any]": ...
     async def start(self, workflow: Any, /, *arguments: Any, **options: Any) -> "AsyncRunHandle[Any]":  # type: ignore[misc]
         ids = None if (id := options.pop("id", None)) is None else [id]
-        (run,) = await self.perform(self.operations.start(workflow, [arguments], ids=ids, **options))
+        (run,) = await self.perform(starts.start(self.session, workflow, [arguments], ids=ids, **options))
         return AsyncRunHandle(self, run)
 
     async def start_many(
@@ -119,61 +121,60 @@ class AsyncClient:
         ids: Iterable[str] | None = None,
         **options: Unpack[StartOptions],
     ) -> "list[AsyncRunHandle[R]]":
-        runs = await self.perform(self.operations.start(workflow, argument_tuples, ids=ids, **options))
-        return [AsyncRunHandle(self, run) for run in runs]
+        started = await self.perform(starts.start(self.session, workflow, list(argument_tuples), ids=ids, **options))
+        return [AsyncRunHandle(self, run) for run in started]
 
     def run(self, id: str) -> "AsyncRunHandle[Any]":
-        return AsyncRunHandle(self, self.operations.ref(id))
+        return AsyncRunHandle(self, runs.ref(self.session, id))
 
     async def runs(self, **filters: Unpack[RunFilters]) -> list[RunSummary]:
-        return await self.perform(self.operations.runs(**filters))
+        return await self.perform(lists.runs(self.session, **filters))
 
     async def intent(
         self, action: str, input: object = None, *, id: str | None = None, fork: str = "main", tenant: str | None = None
     ) -> Receipt:
-        return await self.perform(self.operations.intent(action, input, id, fork, tenant))
+        return await self.perform(entities.intent(self.session, action, input, id, fork, tenant))
 
     async def entity(self, stream: str, id: str | int, fork: str = "main") -> dict[str, Any] | None:
-        return await self.perform(self.operations.entity(stream, id, fork))
+        return await self.perform(entities.entity(self.session, stream, id, fork))
 
     async def timeline(self, stream: str, id: str | int) -> list[Event]:
-        return await self.perform(self.operations.timeline(stream, id))
+        return await self.perform(entities.timeline(self.session, stream, id))
 
     async def rows(self, table: str, *, limit: int | None = None) -> list[dict[str, Any]]:
-        return await self.perform(self.operations.rows(table, limit))
+        return await self.perform(lists.select(self.session, Select(table, limit=limit)))
 
     async def query(self, name: str, /, **params: object) -> list[dict[str, Any]]:
-        return await self.perform(self.operations.query(name, params))
+        return await self.perform(lists.query(self.session, name, params))
 
 
 class AsyncRunHandle(Generic[R]):
     def __init__(self, client: AsyncClient, run: RunRef) -> None:
         self.id = run.id
         self._run = run
-        self._perform = client.perform
-        self._operations = client.operations
+        self._client = client
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
 
     async def result(self, timeout: Duration | None = None) -> R:
-        result: R = await self._perform(self._operations.result(self._run, timeout))
+        result: R = await self._client.perform(runs.result(self._client.session, self._run, timeout))
         return result
 
     async def info(self) -> RunInfo:
-        return await self._perform(self._operations.info(self._run))
+        return await self._client.perform(runs.info(self._client.session, self._run))
 
     async def signal(self, name: str, payload: object = None, id: str | None = None) -> None:
-        await self._perform(self._operations.signal(self._run, name, payload, id))
+        await self._client.perform(runs.signal(self._client.session, self._run, name, payload, id))
 
     async def cancel(self, reason: str | None = None) -> bool:
-        return await self._perform(self._operations.cancel(self._run, reason, compensate=False))
+        return await self._client.perform(runs.cancel(self._client.session, self._run, reason, compensate=False))
 
     async def compensate(self, reason: str | None = None) -> bool:
-        return await self._perform(self._operations.cancel(self._run, reason, compensate=True))
+        return await self._client.perform(runs.cancel(self._client.session, self._run, reason, compensate=True))
 
     async def resume(self) -> bool:
-        return await self._perform(self._operations.resume(self._run))
+        return await self._client.perform(runs.resume(self._client.session, self._run))
 
     async def resolve(self, step: str | int, note: str = "") -> None:
-        await self._perform(self._operations.resolve(self._run, step, note))
+        await self._client.perform(runs.resolve(self._client.session, self._run, step, note))

@@ -7,7 +7,9 @@ from datetime import datetime
 from typing import Any, Generic, Self, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
 from sagastream.app import App
-from sagastream.operations import Await, Operation, Operations, RunRef, Send
+from sagastream.operations import entities, lists, runs, starts
+from sagastream.operations.effects import Await, Operation, Send
+from sagastream.operations.runs import RunRef
 from sagastream.processors.catalog import Version
 from sagastream.processors.runs.context import Context
 from sagastream.schemas.durations import Duration
@@ -15,7 +17,9 @@ from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.events import Event
 from sagastream.schemas.limits import TagValue
 from sagastream.schemas.runs import RunInfo, RunSummary
+from sagastream.schemas.tables import Select
 from sagastream.session import CHECK_SECONDS, Session, inside_engine, refuse_in_workflow
+from sagastream.topics.calls import Answer
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -56,7 +60,6 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.operations = Operations(session)
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +74,7 @@ class Client:
     def perform(self, operation: Operation[T]) -> T:
         refuse_in_workflow()
         self.session.check()
-        given = None
+        given: Any = None
         while True:
             try:
                 effect = operation.send(given)
@@ -80,18 +83,20 @@ class Client:
                 return result
             if isinstance(effect, Send):
                 given = self.session.send(effect.requests)
+                if given and effect.seconds is not None:
+                    self._wait(given[0], effect.seconds)
             elif isinstance(effect, Await):
-                given = self._wait(effect)
+                self._wait(effect.answer, effect.seconds)
             else:
                 given = effect()
 
-    def _wait(self, effect: Await) -> Any:
-        deadline = time.monotonic() + effect.seconds
-        while not self.session.calls.wait(effect.answer, min(CHECK_SECONDS, deadline - time.monotonic())):
-            self.session.check()
-            if time.monotonic() >= deadline:
-                return False
-        return True
+    def _wait(self, answer: Answer, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while answer.reply is None:
+            if not self.session.calls.wait(answer, min(CHECK_SECONDS, deadline - time.monotonic())):
+                self.session.check()
+                if time.monotonic() >= deadline:
+                    return
 
     @overload
     def start(
@@ -125,7 +130,7 @@ class Client:
     def start(self, workflow: Any, /, *arguments: Any, **options: Any) -> "RunHandle[Any]":  # type: ignore[misc]
         """Returns once the run is durable. `args` has the keyword arguments. A repeated `id` gives the existing run."""
         ids = None if (id := options.pop("id", None)) is None else [id]
-        (run,) = self.perform(self.operations.start(workflow, [arguments], ids=ids, **options))
+        (run,) = self.perform(starts.start(self.session, workflow, [arguments], ids=ids, **options))
         return self._handle(run)
 
     def start_many(
@@ -137,77 +142,76 @@ class Client:
         **options: Unpack[StartOptions],
     ) -> "list[RunHandle[R]]":
         """Starts a run for each tuple, in one batch."""
-        runs = self.perform(self.operations.start(workflow, argument_tuples, ids=ids, **options))
-        return [self._handle(run) for run in runs]
+        started = self.perform(starts.start(self.session, workflow, list(argument_tuples), ids=ids, **options))
+        return [self._handle(run) for run in started]
 
     def run(self, id: str) -> "RunHandle[Any]":
         """The handle of any run. Its calls raise `RunNotFound` if there is none."""
-        return self._handle(self.operations.ref(id))
+        return self._handle(runs.ref(self.session, id))
 
     def _handle(self, run: RunRef) -> "RunHandle[Any]":
         return RunHandle(self, run)
 
     def runs(self, **filters: Unpack[RunFilters]) -> list[RunSummary]:
         """Runs that match every filter, newest first. On Kafka this trails the engine slightly."""
-        return self.perform(self.operations.runs(**filters))
+        return self.perform(lists.runs(self.session, **filters))
 
     def intent(
         self, action: str, input: object = None, *, id: str | None = None, fork: str = "main", tenant: str | None = None
     ) -> Receipt:
         """Applies an entity's action. Raises `Rejected`. A repeated `id` gets its first answer again."""
-        return self.perform(self.operations.intent(action, input, id, fork, tenant))
+        return self.perform(entities.intent(self.session, action, input, id, fork, tenant))
 
     def entity(self, stream: str, id: str | int, fork: str = "main") -> dict[str, Any] | None:
         """An entity's snapshot, or None if no intent has changed it."""
-        return self.perform(self.operations.entity(stream, id, fork))
+        return self.perform(entities.entity(self.session, stream, id, fork))
 
     def timeline(self, stream: str, id: str | int) -> list[Event]:
         """An entity's events, oldest first."""
-        return self.perform(self.operations.timeline(stream, id))
+        return self.perform(entities.timeline(self.session, stream, id))
 
     def rows(self, table: str, *, limit: int | None = None) -> list[dict[str, Any]]:
         """A projection's rows, in the order of their primary key."""
-        return self.perform(self.operations.rows(table, limit))
+        return self.perform(lists.select(self.session, Select(table, limit=limit)))
 
     def query(self, name: str, /, **params: object) -> list[dict[str, Any]]:
         """Runs a declared query."""
-        return self.perform(self.operations.query(name, params))
+        return self.perform(lists.query(self.session, name, params))
 
 
 class RunHandle(Generic[R]):
     def __init__(self, client: Client, run: RunRef) -> None:
         self.id = run.id
         self._run = run
-        self._perform = client.perform
-        self._operations = client.operations
+        self._client = client
 
     def __repr__(self) -> str:
         return f"<run {self.id}>"
 
     def result(self, timeout: Duration | None = None) -> R:
         """Waits for the end. Raises `RunFailed`, `RunCancelled`, `RunExpired`, or `ResultTimeout` if it goes on."""
-        result: R = self._perform(self._operations.result(self._run, timeout))
+        result: R = self._client.perform(runs.result(self._client.session, self._run, timeout))
         return result
 
     def info(self) -> RunInfo:
-        return self._perform(self._operations.info(self._run))
+        return self._client.perform(runs.info(self._client.session, self._run))
 
     def signal(self, name: str, payload: object = None, id: str | None = None) -> None:
         """Raises `RunClosed` if the run has ended or is rolling back. A repeated `id` is delivered once."""
-        self._perform(self._operations.signal(self._run, name, payload, id))
+        self._client.perform(runs.signal(self._client.session, self._run, name, payload, id))
 
     def cancel(self, reason: str | None = None) -> bool:
         """Stops the run without undoing anything. False if it had already ended or was rolling back."""
-        return self._perform(self._operations.cancel(self._run, reason, compensate=False))
+        return self._client.perform(runs.cancel(self._client.session, self._run, reason, compensate=False))
 
     def compensate(self, reason: str | None = None) -> bool:
         """Rolls the run back, to end as `cancelled`. False if it had already ended or was rolling back."""
-        return self._perform(self._operations.cancel(self._run, reason, compensate=True))
+        return self._client.perform(runs.cancel(self._client.session, self._run, reason, compensate=True))
 
     def resume(self) -> bool:
         """Retries unresolved undos, or a blocked run. False if there was nothing to retry."""
-        return self._perform(self._operations.resume(self._run))
+        return self._client.perform(runs.resume(self._client.session, self._run))
 
     def resolve(self, step: str | int, note: str = "") -> None:
         """Clears an unresolved step, by name or number, that a person has dealt with."""
-        self._perform(self._operations.resolve(self._run, step, note))
+        self._client.perform(runs.resolve(self._client.session, self._run, step, note))

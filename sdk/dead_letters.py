@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from sagastream.client import Client
+from sagastream.operations.effects import ask_all
 from sagastream.schemas import wire
 from sagastream.schemas.durations import moment
 from sagastream.schemas.entity_messages import RowChange
@@ -62,8 +63,7 @@ def replay(session: Session, ids: Iterable[str]) -> list[Replayed]:
         if obstacle := _obstacle(session, found[each]):
             raise InvalidInput(f"dead letter {each} can't be replayed, so none was: {obstacle}")
     requests = [_request(session, found[each]) for each in wanted]
-    client = Client(session)
-    answers = client.perform(client.operations.ask([(request.letter, request) for request in requests]))
+    answers = Client(session).perform(ask_all(session, [(request.letter, request) for request in requests]))
     return [Replayed(each, answer.value() == b"true") for each, answer in zip(wanted, answers, strict=True)]
 
 

@@ -1,4 +1,4 @@
-"""A pod as a process: its roles, its ports, its start while the broker is down, and its drain."""
+"""A pod as a process: its ports, its start while the broker is down, and its drain."""
 
 import contextlib
 import errno
@@ -10,61 +10,24 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from sagastream import engine, hosts
 from sagastream.app import App
-from sagastream.client import Client
 from sagastream.logs import redact
 from sagastream.probes import Health, Probes
-from sagastream.processors.catalog import suggestion
+from sagastream.roles import AGENTS_NEED_KAFKA, CODE_ROLES, run_agents, run_sink
 from sagastream.schemas.errors import Unavailable, UsageError
-from sagastream.schemas.messages import Describe
 from sagastream.schemas.settings import PREFIX, Settings
-from sagastream.schemas.tables import Table
 from sagastream.session import Session
-
-if TYPE_CHECKING:
-    from sagastream.processors.downstream.warehouses.sink import Sink
 
 logger = logging.getLogger("sagastream.serve")
 
 T = TypeVar("T")
 
-CODE_ROLES = (*engine.ROLES, "agents")
-ROLES = (*CODE_ROLES, "sink", "gateway")
-_AGENTS_NEED_KAFKA = "Faust agents need Kafka and don't run on the embedded host: give --url kafka://host:9092"
 _KNOCK_MILLIS = 3_000
 _RETRY_SECONDS = 1.0
 _YOUNG_OBJECTS = 100_000  # a turn makes many objects that outlive Python's 700, and nearly none in a cycle
-
-
-def choose_roles(app: App | str, settings: Settings, asked: Collection[str], queues: Collection[str]) -> list[str]:
-    """Those asked for, or else every role that has something to do."""
-    for role in asked:
-        if role not in ROLES:
-            raise UsageError(f"there is no role {role!r:.80}: use any of {','.join(ROLES)}")
-    if "sink" in asked and settings.warehouse is None:
-        raise UsageError(
-            f"the sink role needs a warehouse: set {PREFIX}WAREHOUSE to duckdb:///file or postgresql://..."
-        )
-    idle = {"sink": settings.warehouse is None, "agents": isinstance(app, str) or not app.has_agents}
-    roles = [role for role in ROLES if role in (asked or ROLES) and not idle.get(role)]
-    if not roles:
-        raise UsageError("the app has no agents: register one on app.faust(), or ask for another role")
-    if roles == ["agents"] and not hosts.is_kafka(settings):
-        raise UsageError(_AGENTS_NEED_KAFKA)
-    if queues and "worker" not in roles:
-        raise UsageError("--queue chooses the queues of the worker role: add worker to --role")
-    if isinstance(app, str):
-        if roles[0] in CODE_ROLES:
-            raise UsageError(f"the {roles[0]} role needs the app's code, and {app!r} is only a name: give --app FILE")
-    elif unknown := [name for name in queues if name not in app.catalog.queues]:
-        hint = suggestion(unknown[0], app.catalog.queues) or f"; it has {', '.join(app.catalog.queues)}"
-        raise UsageError(f"app {app.name} has no queue {unknown[0]!r:.80}{hint}")
-    return roles
 
 
 def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Collection[str] = ()) -> None:
@@ -72,7 +35,7 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
     signals = _catch_signals()
     health = Health(settings)
     if "agents" in roles and not hosts.is_kafka(settings):
-        logger.warning(_AGENTS_NEED_KAFKA)
+        logger.warning(AGENTS_NEED_KAFKA)
         roles = [role for role in roles if role != "agents"]
     with contextlib.ExitStack() as resources:
         probes = _listen("probes", settings, lambda settings: Probes(settings.probes, health))
@@ -93,9 +56,9 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
             return
         resources.callback(pod.close)
         if "agents" in roles:
-            pod.spawn("agents", functools.partial(_run_agents, code, session))
+            pod.spawn("agents", functools.partial(run_agents, code, session))
         if "sink" in roles:
-            pod.spawn("sink", functools.partial(_run_sink, session))
+            pod.spawn("sink", functools.partial(run_sink, session))
         if gateway is not None:
             pod.spawn("gateway", functools.partial(gateway, session))
         health.engine = pod
@@ -172,35 +135,9 @@ def _once_reachable(
                 return None
 
 
-def open_sink(session: Session) -> "Sink":
-    """Without the app's code, it asks a pod which tables there are."""
-    from sagastream.processors.downstream.warehouses.sink import Sink
-
-    assert session.settings.warehouse is not None
-    if session.catalog is not None:
-        tables = session.catalog.tables
-    else:
-        client = Client(session)
-        (answer,) = client.perform(client.operations.ask([(session.name, Describe())]))
-        tables = msgspec.json.decode(answer.value(), type=list[Table])
-    return Sink(session.log, session.name, tables, session.settings.warehouse)
-
-
-def _run_sink(session: Session, stop: threading.Event) -> None:
-    with contextlib.closing(open_sink(session)) as sink:
-        sink.run(stop)
-
-
 def _bind_gateway(settings: Settings, resources: contextlib.ExitStack) -> Callable[[Session, threading.Event], None]:
     from sagastream.gateway.server import bind_gateway, serve_gateway
 
     listener = resources.enter_context(_listen("gateway", settings, bind_gateway))
     _announce("gateway", listener)
     return lambda session, stop: serve_gateway(session, stop, listener)
-
-
-def _run_agents(app: App, session: Session, stop: threading.Event) -> None:
-    from sagastream.async_client import AsyncClient
-    from sagastream.processors.downstream.agents.worker import run_agents
-
-    run_agents(app.faust(), session.settings, session.log, lambda: AsyncClient(session), stop)

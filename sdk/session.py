@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from sagastream import hosts
 from sagastream.app import App, topic_part
-from sagastream.processors.catalog import Catalog
+from sagastream.processors.catalog import Catalog, Version, Workflow
 from sagastream.processors.runs.guard import in_workflow
 from sagastream.processors.workers.attempt import running
 from sagastream.schemas.errors import UsageError
@@ -56,6 +56,7 @@ class Session:
     ) -> None:
         self.name = app if isinstance(app, str) else app.name
         self.catalog: Catalog | None = None if isinstance(app, str) else app.catalog
+        self.workflows: dict[tuple[str, Version], Workflow] = {}  # those started by function, for their result types
         self.settings = settings
         self.log = log
         self.engine: Engine | None = None  # one that runs in this process, whose failure its calls should raise

@@ -35,6 +35,13 @@ class Answer:
         return bytes(self.reply.value)
 
 
+class _Expected(weakref.ref[Answer]):
+    """A `WeakValueDictionary` makes the same, but in Python, and so in several times as long."""
+
+    __slots__ = ("call",)
+    call: int
+
+
 class Calls:
     """One caller on `replies`. Safe to share between threads."""
 
@@ -43,7 +50,8 @@ class Calls:
         self._log = log
         self._caller = uuid.uuid4().hex[:16]
         self._numbers = itertools.count(0, 2)
-        self._answers: weakref.WeakValueDictionary[int, Answer] = weakref.WeakValueDictionary()
+        self._answers: dict[int, _Expected] = {}
+        self._forget = lambda expected: self._answers.pop(expected.call, None)
         self._arrived = threading.Condition()
         self._closed = threading.Event()
         self._reader = log.follow(names.REPLIES, self._caller.encode())
@@ -56,15 +64,20 @@ class Calls:
         answers = []
         outputs: list[Output] = []
         for key, request in requests:
-            answer = Answer()
             request.caller, request.call = self._caller, next(self._numbers)
-            self._answers[request.call] = answer
+            answer = self._expect(request.call)
             if type(request) is Start:
-                self._answers[request.call + 1] = answer.ending = Answer()
+                answer.ending = self._expect(request.call + 1)
             outputs.append((request.topic, BY_KEY, key.encode(), wire.encode(request), None))
             answers.append(answer)
         self._log.append(outputs)
         return answers
+
+    def _expect(self, call: int) -> Answer:
+        answer = Answer()
+        expected = self._answers[call] = _Expected(answer, self._forget)
+        expected.call = call
+        return answer
 
     def wait(self, answer: Answer, timeout: float) -> bool:
         if answer.reply is not None:
@@ -81,7 +94,7 @@ class Calls:
             except Refusal as error:
                 logger.warning("skipped a reply that can't be read: %s", error)
                 continue
-            if type(reply) is Reply and (answer := self._answers.pop(reply.call, None)) is not None:
+            if type(reply) is Reply and (expected := self._answers.pop(reply.call, None)) and (answer := expected()):
                 answer.reply = reply
                 notify, answer.notify = answer.notify, None
                 if notify is not None:

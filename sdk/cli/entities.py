@@ -9,7 +9,8 @@ from msgspec import Raw
 from sagastream.cli import options, output
 from sagastream.cli.lines import ANY_ENTITY, checked_key
 from sagastream.cli.options import json_flag, placed
-from sagastream.cli.scope import Scope, ask
+from sagastream.cli.scope import Scope
+from sagastream.operations.effects import ask
 from sagastream.schemas.durations import moment
 from sagastream.schemas.entity_messages import MAIN, decode_receipt
 from sagastream.schemas.errors import InvalidInput, Refusal, Rejected
@@ -38,7 +39,7 @@ def intent(action: str, input: Raw, id: str | None, fork: str, tenant: str | Non
         key = None
     with scope.client() as client:
         try:
-            receipt = decode_receipt(ask(client, key or ANY_ENTITY, request).value())
+            receipt = decode_receipt(client.perform(ask(client.session, key or ANY_ENTITY, request)))
         except Rejected as rejection:
             if as_json:
                 output.print_json({"code": rejection.code, "message": rejection.message})

@@ -12,6 +12,7 @@ from sagastream.app import App
 from sagastream.cli.options import json_flag, placed
 from sagastream.cli.scope import Scope
 from sagastream.processors.downstream.warehouses.urls import warehouse_at
+from sagastream.roles import ROLES, choose_roles, open_sink
 from sagastream.schemas.errors import SagastreamError, UsageError
 
 
@@ -27,7 +28,7 @@ def _names(context: click.Context, option: click.Parameter, values: Sequence[str
     metavar="ROLE,...",
     envvar="SAGASTREAM_ROLE",
     callback=_names,
-    help=f"Any of {', '.join(pod.ROLES)}. Default: SAGASTREAM_ROLE, else all.",
+    help=f"Any of {', '.join(ROLES)}. Default: SAGASTREAM_ROLE, else all.",
 )
 @click.option(
     "--queue",
@@ -65,7 +66,7 @@ def sink(warehouse: str | None, once: bool, as_json: bool) -> None:
     if not once:
         _serve(scope, ["sink"], [])
         return
-    with scope.reader() as client, contextlib.closing(pod.open_sink(client.session)) as opened:
+    with scope.reader() as client, contextlib.closing(open_sink(client.session)) as opened:
         loaded = opened.catch_up()
     if as_json:
         output.print_json({"rows": loaded})
@@ -74,7 +75,7 @@ def sink(warehouse: str | None, once: bool, as_json: bool) -> None:
 
 
 def _serve(scope: Scope, asked: list[str], queues: list[str]) -> None:
-    roles = pod.choose_roles(scope.app, scope.settings, asked, queues)
+    roles = choose_roles(scope.app, scope.settings, asked, queues)
     if isinstance(scope.app, App):
         scope.app.check()
     if "sink" in roles:

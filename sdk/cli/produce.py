@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import BinaryIO
 
 import click
@@ -18,14 +18,14 @@ from sagastream.cli import output
 from sagastream.cli.lines import BadLine, Line, read_lines
 from sagastream.cli.options import json_flag, placed, timeout_option
 from sagastream.cli.scope import Scope
-from sagastream.cli.waiting import Deadline, final_status
 from sagastream.client import Client
-from sagastream.operations import RunRef
+from sagastream.operations.effects import Deadline, ask_all
+from sagastream.operations.runs import RunRef, ending
 from sagastream.schemas.errors import InvalidInput, Refusal, Rejected, Unavailable
 from sagastream.schemas.messages import Cancel, Intent, Request, Resolve, Resume, Start
 from sagastream.topics import names
 from sagastream.topics.calls import Answer
-from sagastream.topics.log import BY_KEY
+from sagastream.topics.log import BY_KEY, Output
 
 _BATCH_LINES = 10_000
 _BATCH_BYTES = 8 << 20
@@ -124,20 +124,9 @@ def _send(client: Client, lines: Sequence[Line], *, wait: bool) -> list[tuple[Li
             told = [line for line in batch if not isinstance(line.message, Start | Intent)] if wait else batch
             try:
                 if requests := [_request(line) for line in asked]:
-                    answers = client.perform(client.operations.ask(requests))
+                    answers = client.perform(ask_all(client.session, requests))
                     answered += zip(asked, (key for key, _ in requests), answers, strict=True)
-                client.session.log.append(
-                    [
-                        (
-                            names.INTENTS if key in steered else message.topic,
-                            BY_KEY,
-                            key.encode() if key else None,
-                            data,
-                            None,
-                        )
-                        for _, data, message, key in told
-                    ]
-                )
+                client.session.log.append([_output(line, steered) for line in told])
             except Unavailable as error:
                 raise Unavailable(
                     f"{str(error).rstrip('.')}. Lines {batch[0].number} to {batch[-1].number} may have been sent; "
@@ -145,6 +134,11 @@ def _send(client: Client, lines: Sequence[Line], *, wait: bool) -> list[tuple[Li
                 ) from None
             advance(done := done + len(batch))
     return answered
+
+
+def _output(line: Line, steered: Container[str | None]) -> Output:
+    topic = names.INTENTS if line.key in steered else line.message.topic
+    return topic, BY_KEY, line.key.encode() if line.key else None, line.data, None
 
 
 def _request(line: Line) -> tuple[str, Request]:
@@ -174,9 +168,14 @@ def _tally(
             else:
                 if answer.ending is not None and answer.ending.reply is None:
                     advance(done)
-                outcome = final_status(client, RunRef(key, answer.ending), deadline) if is_run else "accepted"
+                outcome = _final_status(client, RunRef(key, answer.ending), deadline) if is_run else "accepted"
             (summary.runs if is_run else summary.intents)[outcome] += 1
     return refused
+
+
+def _final_status(client: Client, run: RunRef, deadline: Deadline) -> str:
+    ended = client.perform(ending(client.session, run, deadline))
+    return "unfinished" if ended is None else ended.status
 
 
 def _print(summary: Summary, total: int) -> None:

@@ -9,9 +9,9 @@ from msgspec import Raw
 from sagastream.cli import options, output
 from sagastream.cli.lines import checked_key
 from sagastream.cli.options import json_flag, placed, timeout_option
-from sagastream.cli.scope import Scope, ask
-from sagastream.cli.waiting import Deadline, final_status
-from sagastream.operations import RunRef
+from sagastream.cli.scope import Scope
+from sagastream.operations.effects import Deadline, ask, ask_all
+from sagastream.operations.runs import RunRef, ending
 from sagastream.schemas.errors import SagastreamError
 from sagastream.schemas.messages import Signal, Start
 from sagastream.schemas.runs import FINAL_STATUSES, STATUSES, HistoryEntry, RunSummary
@@ -38,11 +38,11 @@ def start(run_id: str | None, wait: bool, timeout: float | str | None, as_json: 
     request = Start(run_id=run_id, **fields)
     checked_key(request, scope.catalog, scope.settings)
     with scope.client() as client:
-        answer = ask(client, run_id, request)
+        (answer,) = client.perform(ask_all(client.session, [(run_id, request)]))
         answer.value()
         if not wait:
             return _tell(as_json, {"run_id": run_id}, run_id)
-        final_status(client, RunRef(run_id, answer.ending), deadline)
+        client.perform(ending(client.session, RunRef(run_id, answer.ending), deadline))
         info = client.run(run_id).info()
     if as_json:
         output.print_json(info)
@@ -65,7 +65,7 @@ def signal(run: str, name: str, payload: Raw, id: str | None, as_json: bool) -> 
     scope, request = Scope(), Signal(run, name, payload, id)
     checked_key(request, scope.catalog, scope.settings)
     with scope.client() as client:
-        ask(client, run, request).value()
+        client.perform(ask(client.session, run, request))
     _tell(as_json, {"run_id": run, "name": name}, f"Run {run} has the signal {name}.")
 
 

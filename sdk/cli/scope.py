@@ -9,9 +9,7 @@ from sagastream.cli import options, target
 from sagastream.cli.onlooker import Onlooker
 from sagastream.client import Client, connect
 from sagastream.schemas.errors import UsageError
-from sagastream.schemas.messages import Request
 from sagastream.schemas.settings import Settings
-from sagastream.topics.calls import Answer
 
 
 class Scope:
@@ -65,9 +63,3 @@ class Scope:
 
     def reader(self) -> Client:
         return Client(self.onlooker())
-
-
-def ask(client: Client, key: str, request: Request) -> Answer:
-    """Sends a request whose JSON is passed on untouched, and waits for its answer."""
-    (answer,) = client.perform(client.operations.ask([(key, request)]))
-    return answer

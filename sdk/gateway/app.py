@@ -19,7 +19,7 @@ from sagastream.gateway.answers import answer, refusal
 from sagastream.gateway.client import GatewayClient
 from sagastream.gateway.guard import API, Guard
 from sagastream.gateway.openapi import document, shaped
-from sagastream.gateway.requests import client_of
+from sagastream.gateway.requests import CLIENT, client_of
 from sagastream.processors.catalog import Catalog
 from sagastream.schemas.errors import SagastreamError
 
@@ -81,7 +81,6 @@ def gateway_app(client: GatewayClient) -> ASGIApp:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.client = client
     for router in (runs.router, entities.router, dead_letters.router, _about):
         app.include_router(router, prefix=API)
     for kind in (*_FORESEEN, Exception):
@@ -93,16 +92,16 @@ def gateway_app(client: GatewayClient) -> ASGIApp:
         if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
             path = "/" if file.name == "index.html" else f"/console/{file.name}"
             app.routes.append(Route(path, Response(file.read_bytes(), media_type=media_type), methods=["GET"]))
-    return Guard(_with_shortcuts(app), client.session.settings)
+    return Guard(_with_shortcuts(app, client), client.session.settings)
 
 
-def _with_shortcuts(app: FastAPI) -> ASGIApp:
+def _with_shortcuts(app: FastAPI, client: GatewayClient) -> ASGIApp:
     """The busiest calls need nothing from FastAPI's routing and middleware, so they skip its cost."""
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        scope[CLIENT] = client
         if scope["method"] != "POST" or (call := _BUSIEST.get(scope["path"])) is None:
             return await app(scope, receive, send)
-        scope["app"] = app
         try:
             response = await call(Request(scope, receive))
         except Exception as error:

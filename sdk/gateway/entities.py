@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, field
 from sagastream.gateway.answers import JSON, HttpProblem, answer
 from sagastream.gateway.openapi import shaped
 from sagastream.gateway.requests import body_of, client_of
+from sagastream.operations import lists
 from sagastream.schemas.entity_messages import MAIN, Receipt, encode_exact
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import NO_ARGUMENTS
@@ -77,7 +78,7 @@ async def timeline(request: Request, stream: str, entity_id: str) -> Response:
 async def saga_steps(request: Request) -> Response:
     """How many entities sit in each step of each saga, and since when."""
     client = client_of(request)
-    return answer(await client.perform(client.operations.read(lambda queries: queries.saga_steps())))
+    return answer(await client.perform(lists.read(client.session, lambda queries: queries.saga_steps())))
 
 
 @router.get("/sagas/entities")
@@ -87,7 +88,7 @@ async def entities_in_step(request: Request, stream: str, saga: str, step: str, 
     where = (Condition("stream", "eq", stream), Condition("saga", "eq", saga), Condition("step", "eq", step))
     select = Select(SAGAS.name, where=where, order_by=(("since", False),), limit=limit)
     client = client_of(request)
-    return answer(await client.perform(client.operations.read(lambda queries: queries.select(select))))
+    return answer(await client.perform(lists.select(client.session, select)))
 
 
 @router.get("/tables/{table:escaped}")

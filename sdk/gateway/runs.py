@@ -1,5 +1,6 @@
 """The calls on runs. Each docstring is that call's text on the OpenAPI page."""
 
+import functools
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,7 +11,9 @@ from sagastream.gateway.answers import answer
 from sagastream.gateway.client import GatewayClient, Outcome
 from sagastream.gateway.openapi import shaped
 from sagastream.gateway.requests import body_of, client_of
-from sagastream.operations import RunRef
+from sagastream.operations import lists, starts
+from sagastream.operations.effects import Operation
+from sagastream.operations.runs import ref, verbatim_info
 from sagastream.schemas.durations import millis
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.messages import NO_ARGUMENTS, NULL
@@ -78,6 +81,7 @@ class Filters(BaseModel, extra="forbid"):
     limit: int = Field(100, ge=0, le=100_000)
 
 
+@functools.lru_cache(maxsize=64)
 def _seconds(wait: float | str) -> float:
     length = millis(wait)
     if length > millis(_LONGEST_WAIT):
@@ -85,21 +89,20 @@ def _seconds(wait: float | str) -> float:
     return length / 1000
 
 
-async def _start(client: GatewayClient, body: _Starting, args: list[Raw], ids: list[str] | None) -> list[Outcome]:
+def _start(client: GatewayClient, body: _Starting, args: list[Raw], ids: list[str] | None) -> Operation[list[Outcome]]:
     seconds = 0 if body.wait is None else _seconds(body.wait)
-    runs: list[RunRef] = await client.perform(
-        client.operations.start(
-            body.workflow,
-            [(each,) for each in args],
-            ids=ids,
-            tags=body.tags,
-            tenant=body.tenant,
-            timeout=body.timeout,
-            delay=body.delay,
-            version=body.version,
-        )
+    started = yield from starts.start(
+        client.session,
+        body.workflow,
+        args,
+        ids=ids,
+        tags=body.tags,
+        tenant=body.tenant,
+        timeout=body.timeout,
+        delay=body.delay,
+        version=body.version,
     )
-    return await client.outcomes(runs, seconds) if seconds else [Outcome(run.id) for run in runs]
+    return (yield from client.outcomes(started, seconds)) if seconds else [Outcome(run.id) for run in started]
 
 
 @router.post("/runs", responses=_GOES_ON)
@@ -107,8 +110,8 @@ async def _start(client: GatewayClient, body: _Starting, args: list[Raw], ids: l
 async def start(request: Request) -> Response:
     """Starts a run. `args` maps parameter names to values. With `wait`, such as `"30s"`, it also waits for the end.
     The same `id` with the same arguments gives the existing run."""
-    body = await body_of(request, Start)
-    (outcome,) = await _start(client_of(request), body, [body.args], None if body.id is None else [body.id])
+    client, body = client_of(request), await body_of(request, Start)
+    (outcome,) = await client.perform(_start(client, body, [body.args], None if body.id is None else [body.id]))
     return answer(outcome, 200 if outcome.status else 202)
 
 
@@ -116,8 +119,8 @@ async def start(request: Request) -> Response:
 @shaped(takes=StartMany, gives=list[Outcome])
 async def start_many(request: Request) -> Response:
     """Starts a run for each item of `args`, up to 10,000. `wait` covers them all."""
-    body = await body_of(request, StartMany)
-    outcomes = await _start(client_of(request), body, body.args, body.ids)
+    client, body = client_of(request), await body_of(request, StartMany)
+    outcomes = await client.perform(_start(client, body, body.args, body.ids))
     return answer(outcomes, 200 if all(outcome.status for outcome in outcomes) else 202)
 
 
@@ -127,11 +130,7 @@ async def result(request: Request, run_id: str, wait: str = "30s") -> Response:
     """Waits for a run's end. A run that failed is still a 200, with its `status` and `error`."""
     client = client_of(request)
     seconds = _seconds(f"{wait}s" if wait[-1:].isdigit() else wait)
-    (outcome,) = await client.outcomes([client.operations.ref(run_id)], seconds)
-    if outcome.status is None and seconds < 1:  # too short to tell a run that goes on from an answer on its way
-        run = await client.run(run_id).info()
-        if run.ended_at is not None:
-            outcome = Outcome(run_id, run.status, run.result or NULL, run.error)
+    (outcome,) = await client.perform(client.outcomes([ref(client.session, run_id)], seconds))
     return answer(outcome, 200 if outcome.status else 202)
 
 
@@ -139,7 +138,8 @@ async def result(request: Request, run_id: str, wait: str = "30s") -> Response:
 @shaped(gives=RunInfo)
 async def info(request: Request, run_id: str) -> Response:
     """A run as it stands now, with its history."""
-    return answer(await client_of(request).run(run_id).info())
+    client = client_of(request)
+    return answer(await client.perform(verbatim_info(client.session, ref(client.session, run_id))))
 
 
 @router.get("/runs")
@@ -160,7 +160,7 @@ async def runs(request: Request, filters: Annotated[Filters, Query()]) -> Respon
 async def run_counts(request: Request) -> Response:
     """How many runs have each status. A status that no run has is left out."""
     client = client_of(request)
-    return answer(await client.perform(client.operations.read(lambda queries: queries.run_counts())))
+    return answer(await client.perform(lists.read(client.session, lambda queries: queries.run_counts())))
 
 
 @router.post(_RUN + "/signal", status_code=204)

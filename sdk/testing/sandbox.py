@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from sagastream import lifespans
 from sagastream.app import App
 from sagastream.client import Client, RunHandle
-from sagastream.operations import Await, RunRef
+from sagastream.operations.runs import RunRef
 from sagastream.processors.catalog import REGISTERED, Catalog, suggestion
 from sagastream.processors.downstream.listeners import Audience
 from sagastream.processors.pod import Pod
@@ -27,6 +27,7 @@ from sagastream.schemas.settings import Settings
 from sagastream.session import Session
 from sagastream.testing.stage import Call, Stage
 from sagastream.topics import names
+from sagastream.topics.calls import Answer
 from sagastream.topics.log import Offsets, Record
 from sagastream.topics.memory import MemoryLog
 
@@ -101,11 +102,10 @@ class Sandbox(Client):
         audience.deliver(records, lambda call: asyncio.run_coroutine_threadsafe(call, shared_loop()).result())
         return True
 
-    def _wait(self, effect: Await) -> bool:
+    def _wait(self, answer: Answer, seconds: float) -> None:
         self._settle()
-        if effect.answer.reply is None:
+        if answer.reply is None:
             raise _Parked
-        return True
 
     def _handle(self, run: RunRef) -> RunHandle[Any]:
         return _SandboxRun(self, run)

@@ -51,6 +51,45 @@ def test_the_async_client_serves_many_calls_at_once(tmp_path):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda client: client.start("total", 1, version=10**30),
+        lambda client: client.start("total", 1, version=1.5j),
+        lambda client: client.start("total", 1, version="v" * 5_000_000),
+        lambda client: client.entity("\ud800", "e1"),
+        lambda client: client.entity("parcel", "e1", fork=None),
+    ],
+)
+def test_one_callers_mistake_does_not_fail_the_calls_sent_beside_it(tmp_path, mistake):
+    async def main():
+        async with sagastream.connect_async(app, tmp_path) as client:
+            wrong, run = await asyncio.gather(mistake(client), client.start(total, Decimal(3)), return_exceptions=True)
+            assert isinstance(wrong, sagastream.InvalidInput | sagastream.LimitExceeded)
+            assert await run.result(60) == 3
+
+    asyncio.run(main())
+
+
+def test_each_async_wait_on_one_run_ends_in_its_own_way(tmp_path):
+    async def main():
+        async with sagastream.connect_async(app, tmp_path) as client:
+            run = await client.start(total, Decimal(2), 0)
+            cancelled, patient = asyncio.create_task(run.result()), asyncio.create_task(run.result())
+            for timeout in (0, "20ms", "1200ms"):  # the last outlasts several of the client's periodic checks
+                with pytest.raises(ResultTimeout):
+                    await run.result(timeout)
+                cancelled.cancel()
+            await run.signal("count", 4)
+            assert await patient == 8
+
+            forever = asyncio.create_task((await client.start(total, Decimal(2), 0)).result())
+        with pytest.raises(sagastream.UsageError, match="closed"):
+            await forever
+
+    asyncio.run(main())
+
+
 def test_one_client_serves_many_threads(tmp_path):
     with sagastream.connect(app, tmp_path) as client, ThreadPoolExecutor(8) as pool:
         results = pool.map(lambda count: client.start(total, Decimal(1), count).result(60), range(1, 100))
@@ -92,6 +131,13 @@ def test_a_start_that_no_pod_answers_says_so(kafka, app_name, monkeypatch, tmp_p
         pytest.raises(Unavailable, match="sagastream serve"),
     ):
         client.start("total", 1)
+
+    async def main():
+        async with sagastream.connect_async(app_name, f"kafka://{kafka}") as client:
+            await client.start("total", 1)
+
+    with pytest.raises(Unavailable, match="sagastream serve"):
+        asyncio.run(main())
 
 
 def test_a_client_opened_inside_the_app_leaves_the_engine_to_its_pod(tmp_path):

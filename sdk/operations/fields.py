@@ -1,0 +1,43 @@
+"""Callers' values as the fields of a request.
+
+Whatever can't be encoded is refused here, since the async client sends many callers' requests as one batch.
+"""
+
+import sys
+from collections.abc import Callable
+
+from msgspec import Raw
+
+from sagastream.schemas.errors import InvalidInput
+from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.payloads import ANY
+from sagastream.schemas.settings import Settings
+
+
+def payload(settings: Settings, what: str, value: object, encode: Callable[[object], bytes] = ANY.encode) -> Raw:
+    """`Raw` is JSON already, and goes on untouched, so that no number in it is rounded."""
+    try:
+        data = bytes(value) if isinstance(value, Raw) else encode(value)
+    except InvalidInput as error:
+        raise InvalidInput(f"{what} can't be written as JSON: {error}") from None
+    return Raw(check_payload(settings, what, data))
+
+
+def optional_name(settings: Settings, what: str, name: str | None) -> str | None:
+    return None if name is None else check_name(settings, what, name)
+
+
+def remark(text: object) -> str:
+    return str(text)[:4_000].encode(errors="backslashreplace").decode()
+
+
+def current_trace() -> str | None:
+    """The caller's span, if the program uses OpenTelemetry."""
+    get_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if get_span is None or not get_span().get_span_context().is_valid:
+        return None
+    from opentelemetry import propagate
+
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    return carrier.get("traceparent")
