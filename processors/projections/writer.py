@@ -25,12 +25,15 @@ ROW = "w"
 _LODGED_BYTES = 1_000  # a larger row isn't worth rewriting with each change to its entity
 _from_json = msgspec.json.Decoder(dict).decode
 
-Upsert = tuple[dict[str, Any], Sequence[Sum]]  # values by column, and sums
+Cells = dict[str, Any]  # by column
+Upsert = tuple[Cells, Sequence[Sum]]
 
 
 class Writer:
     def __init__(self, table: Table, tx: Tx) -> None:
         self.table = table
+        self._name = table.name
+        self._width = len(table.columns)
         self._tx = tx
         self._prefix = f"{ROW}{table.name}\0"
         self._small = unchecked_bytes(tx.settings)
@@ -44,31 +47,30 @@ class Writer:
         # The column that may hold an entity's id as it is.
         self.id_column = first if not others and table.columns[first] == "TEXT" else ""
 
-    def route(self, values: dict[str, Any]) -> str:
+    def route(self, values: Cells) -> str:
         """The bare value of a key of one column, so that a row keyed by an entity's id stays beside the entity."""
         if type(route := values.get(self.id_column)) is str and len(route) <= self._short_id:
             return route
         columns, settings = self.table.primary_key, self._tx.settings
         key = [self._fit(name, values.get(name)) for name in columns]
         if None in key:
-            raise InvalidInput(f"{self.table.name}.{columns[key.index(None)]} is in the key, so it can't be null")
+            raise InvalidInput(f"{self._name}.{columns[key.index(None)]} is in the key, so it can't be null")
         route = numbers.as_text(key if len(key) > 1 else key[0])
         if len(route.encode()) > settings.max_name_bytes * len(columns):
-            raise settings.exceeded("max_name_bytes", f"bytes in a key of {self.table.name}", len(route.encode()))
+            raise settings.exceeded("max_name_bytes", f"bytes in a key of {self._name}", len(route.encode()))
         return route
 
-    def apply(self, route: str, values: dict[str, Any], sums: Sequence[Sum], delete: bool, host: Frame | None) -> None:
+    def apply(self, route: str, values: Cells, sums: Sequence[Sum], delete: bool, host: Frame | None) -> None:
         """Leaves the row as it was if it raises. `host` is the change of an entity whose id is the route."""
-        lodged = None if host is None else host.record.rows.get(self.table.name)
+        lodged = None if host is None else host.record.rows.get(self._name)
         record = lodged or self._moved_out(route)
         if delete and not record.json:
             return
-        if record.json and (sums or len(values) < record.width or len(values) < len(self._blank)):
-            row = self._blank | _from_json(record.json) | values
-        else:
+        if not sums and record.width <= len(values) == self._width:  # nothing of the stored row would be left
             row = self._blank | values
-        data = self._finish(row, values, sums, record.version + 1, delete)
-        record.version, record.json, record.width = record.version + 1, b"" if delete else data, len(row) - 1
+        else:
+            row = self._blank | _from_json(record.json or b"{}") | values
+        data = self._update(record, row, values, sums, delete)
         if lodged is None or len(data) > _LODGED_BYTES:
             self._store(route, record, host)
         key = (route,) if self.id_column else tuple(map(row.get, self.table.primary_key))
@@ -82,16 +84,12 @@ class Writer:
             row = self._blank | _from_json(record.json or b"{}")
             for values, sums in earlier:
                 row |= values
-                record.version += 1
-                record.json = self._finish(row, values, sums, record.version, False)
-            record.width = len(row) - 1
+                self._update(record, row, values, sums, False)
             self._store(route, record, None)
         self.apply(route, *last, False, None)
 
-    def _finish(
-        self, row: dict[str, Any], values: dict[str, Any], sums: Sequence[Sum], version: int, delete: bool
-    ) -> bytes:
-        """Fits the values that were merged into the row, applies the sums, and gives its JSON."""
+    def _update(self, record: Row, row: Cells, values: Cells, sums: Sequence[Sum], delete: bool) -> bytes:
+        """Fits the values that were merged into the row, applies the sums, and gives the record the result."""
         unfitted: Iterable[str] = self._unjudged
         try:
             msgspec.convert(values, self._plain)
@@ -106,19 +104,20 @@ class Writer:
                 row[column] = cell + by
             else:
                 row[column] = self._fit(column, self._total(column, cell, op, by, floor))
-        row["_version"] = version
+        row["_version"] = version = record.version + 1
         if delete:
             row["_deleted"] = True
         data = to_json(row)
         if len(data) > self._small:
             check_payload(self._tx.settings, "a projection's row", data)
+        record.version, record.json, record.width = version, b"" if delete else data, len(row) - 1
         return data
 
     def _fit(self, column: str, value: Any) -> Any:
         try:
             return None if value is None else self._fits[column](value)
         except Misfit as misfit:
-            raise InvalidInput(f"{self.table.name}.{column} ({self.table.columns[column]}) {misfit}") from None
+            raise InvalidInput(f"{self._name}.{column} ({self.table.columns[column]}) {misfit}") from None
 
     def _total(self, column: str, cell: Any, op: str, by: Any, floor: Any) -> Any:
         if op == "start":
@@ -128,7 +127,7 @@ class Writer:
                 by = (numbers.add if op == "add" else numbers.subtract)(addend(self.table.columns[column], cell), by)
             return floor if floor is not None and numbers.less(by, floor) else by
         except RuleError as error:
-            raise InvalidInput(f"{self.table.name}.{column}: {error}") from None
+            raise InvalidInput(f"{self._name}.{column}: {error}") from None
 
     def _moved_out(self, route: str) -> Row:
         tx, key = self._tx, self._prefix + route
@@ -136,14 +135,14 @@ class Writer:
         if home := record.home:
             entity = tx.get(home, Entity)
             assert entity is not None
-            tx.put(key, record := entity.rows.pop(self.table.name))
+            tx.put(key, record := entity.rows.pop(self._name))
             tx.put(home, entity, entity.due)
         return record
 
     def _store(self, route: str, record: Row, host: Frame | None) -> None:
         if host is not None:
             if record.version == 1 and len(record.json) <= _LODGED_BYTES:
-                host.record.rows[self.table.name], record = record, Row(home=host.record_key)
+                host.record.rows[self._name], record = record, Row(home=host.record_key)
             else:
-                host.record.rows.pop(self.table.name, None)
+                host.record.rows.pop(self._name, None)
         self._tx.put(self._prefix + route, record)

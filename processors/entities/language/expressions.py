@@ -79,6 +79,10 @@ def compile_object(tree: Object, scope: Scope, uncopied: Collection[str] = ()) -
         else:
             computed.append((name, compile_tree(inner, scope)))
 
+    if len(computed) == 1:  # without the loop, for a saga step that keeps one value of its event
+        [(only, read)] = computed
+        return lambda frame: {**template, only: frame.own(it) if type(it := read(frame)) in CONTAINERS else it}
+
     def build(frame: Frame) -> dict[str, Any]:
         made = template.copy()
         for name, get in computed:
