@@ -15,7 +15,7 @@ from pydantic import RootModel
 from sagastream.processors.entities.model import Model
 from sagastream.schemas.entity_messages import decode_receipt
 from sagastream.schemas.errors import InvalidInput, NotDeployed, UsageError
-from sagastream.schemas.events import Event
+from sagastream.schemas.events import LIFECYCLE_TYPES, Event
 from sagastream.schemas.payloads import ANY, Codec
 from sagastream.schemas.signatures import Signature
 from sagastream.schemas.tables import RUNS, SAGAS, Table
@@ -179,6 +179,11 @@ class Catalog:
     @property
     def tables(self) -> list[Table]:
         return [RUNS, SAGAS, *self.entities.tables]
+
+    def check_event_type(self, name: str) -> None:
+        known = {*LIFECYCLE_TYPES, *self.entities.event_types}
+        if name not in known:
+            raise UsageError(f"app {self.name} has no event {name!r}{suggestion(name, known)}")
 
     def workflow(self, name: str, version: Version = None) -> Workflow:
         """The version for a new run: the one named ("" names the one without), else the one registered last."""

@@ -22,7 +22,7 @@ from sagastream.processors.entities.model import Model
 from sagastream.schemas.durations import Duration, millis
 from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.errors import UsageError
-from sagastream.schemas.events import LIFECYCLE_TYPES, Event
+from sagastream.schemas.events import Event
 from sagastream.schemas.limits import TagValue, tag_texts
 
 if TYPE_CHECKING:
@@ -175,11 +175,10 @@ class App:
 
     def on(self, event_type: str) -> Callable[[L], L]:
         """Registers a listener for a lifecycle or entity event, or for "*". It is called at least once for each."""
-        known = {"*", *LIFECYCLE_TYPES, *self.catalog.entities.event_types}
         if not isinstance(event_type, str):
             raise UsageError('name the event to listen to, as in @app.on("run.failed")')
-        if event_type not in known:
-            raise UsageError(f"app {self.name} has no event {event_type!r}{suggestion(event_type, known)}")
+        if event_type != "*":
+            self.catalog.check_event_type(event_type)
 
         def register(listener: L) -> L:
             self.catalog.listeners.append((event_type, listener))

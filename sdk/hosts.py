@@ -1,11 +1,15 @@
 """From a URL to the log that it names."""
 
+import re
 from pathlib import Path
 
 from sagastream.processors.catalog import Catalog
+from sagastream.schemas.errors import UsageError
 from sagastream.schemas.settings import Settings
 from sagastream.topics.log import Layout, Log
 from sagastream.topics.registry.log import RegistryLog
+
+_BROKERS = re.compile(r"[\w.\[\]:,-]+:\d{2,5}")  # as other Kafka clients take them
 
 
 def is_kafka(settings: Settings) -> bool:
@@ -27,6 +31,8 @@ def _open_host(layout: Layout, processes: bool) -> Log:
         from sagastream.topics.kafka.log import KafkaLog
 
         return KafkaLog(layout)
+    if _BROKERS.fullmatch(url := layout.settings.url):
+        raise UsageError(f"{url} looks like a broker's address: write kafka://{url}, or ./{url} if it is a folder")
     from sagastream.topics.local.log import open_local
 
     return open_local(layout, processes=processes)

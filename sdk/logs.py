@@ -22,7 +22,7 @@ def printable(text: str) -> str:
 def redact(text: str) -> str:
     """Our own messages hold no secrets, but a library's or a user's may."""
     for name in os.environ:
-        if _SECRET_VARIABLE.fullmatch(name) and len(secret := os.environ[name]) >= _SHORTEST_SECRET:
+        if _SECRET_VARIABLE.fullmatch(name) and len(secret := os.environ[name].strip()) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return _PASSWORD.sub(r"\1\2***", text)
 

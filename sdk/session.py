@@ -77,7 +77,7 @@ class Session:
         """A `nested` client is opened by an action, listener or lifespan, and leaves the engine to its pod."""
         if not isinstance(app, App):
             topic_part("an app's name", app)
-        settings = Settings.load(url=None if url is None else os.fspath(url))
+        settings = Settings.load(url=os.fspath(url) if url else None)
         embedded = isinstance(app, App) and not hosts.is_kafka(settings)
         embedded = embedded and not (nested and place_of(app, settings) in ENGINES)
         log = hosts.open_log(app.catalog if isinstance(app, App) else app, settings, processes=embedded)

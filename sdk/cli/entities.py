@@ -92,10 +92,7 @@ def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, object]:
 @placed
 def timeline(id: str, stream: str, as_json: bool) -> None:
     """Print the events of the entity ID, oldest first."""
-    scope = Scope()
-    if scope.catalog is not None:
-        scope.catalog.entities.state(stream)  # so that a mistyped type isn't taken for an entity without events
-    with scope.reader() as client:
+    with Scope().reader() as client:
         events = client.timeline(stream, id)
     if as_json:
         output.print_json(events)

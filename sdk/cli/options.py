@@ -11,7 +11,7 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, wi
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    if value is not None:
+    if value:  # as with the variables, an empty one counts as unset
         context.meta[f"sagastream.{option.name}"] = value
 
 

@@ -49,6 +49,8 @@ def entity(session: Session, stream: str, entity_id: str | int, fork: str) -> Op
 def timeline(session: Session, stream: str, entity_id: str | int) -> Operation[list[Event]]:
     from sagastream.processors.entities.timeline import timeline
 
+    if session.catalog is not None:
+        session.catalog.entities.state(stream)  # so that a mistyped type isn't taken for an entity without events
     key = check_name(session.settings, "an entity's id", str(entity_id))
     events: list[Event] = yield lambda: timeline(session.log, stream, key)
     return events

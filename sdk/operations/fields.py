@@ -4,14 +4,17 @@ Whatever can't be encoded is refused here, since the async client sends many cal
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from msgspec import Raw
 
-from sagastream.schemas.errors import InvalidInput
+from sagastream.schemas.errors import InvalidInput, UsageError
 from sagastream.schemas.limits import check_name, check_payload
 from sagastream.schemas.payloads import ANY
 from sagastream.schemas.settings import Settings
+
+T = TypeVar("T")
 
 
 def payload(settings: Settings, what: str, value: object, encode: Callable[[object], bytes] = ANY.encode) -> Raw:
@@ -25,6 +28,12 @@ def payload(settings: Settings, what: str, value: object, encode: Callable[[obje
 
 def optional_name(settings: Settings, what: str, name: str | None) -> str | None:
     return None if name is None else check_name(settings, what, name)
+
+
+def mapping(option: str, given: Mapping[str, T] | None) -> Mapping[str, T]:
+    if given is not None and not isinstance(given, Mapping):
+        raise UsageError(f'{option} maps names to values, as in {option}={{"name": 1}}; got a {type(given).__name__}')
+    return given or {}
 
 
 def remark(text: object) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from sagastream.operations.effects import Operation, ask
-from sagastream.operations.fields import payload
+from sagastream.operations.fields import mapping, payload
 from sagastream.operations.starts import resolve_workflow
 from sagastream.schemas.entity_messages import BindQuery
 from sagastream.schemas.limits import TagValue, check_name, tag_texts
@@ -47,7 +47,7 @@ def runs(
     **filters: Any,
 ) -> Operation[list[RunSummary]]:
     name = None if workflow is None else resolve_workflow(session, workflow, None)[0]
-    texts = tag_texts(tags) or None
+    texts = tag_texts(mapping("tags", tags)) or None
     return read(session, lambda queries: queries.runs(workflow=name, tags=texts, **filters))
 
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from sagastream.operations.effects import Operation, ask_all
-from sagastream.operations.fields import current_trace, optional_name
+from sagastream.operations.fields import current_trace, mapping, optional_name
 from sagastream.operations.runs import RunRef
 from sagastream.processors.catalog import REGISTERED, Version, Workflow
 from sagastream.schemas.durations import Duration, millis
@@ -46,7 +46,7 @@ def start(
     shared = Start(
         name,
         version=version,
-        tags={**check_tags(settings, tag_texts(tags))} if tags else None,
+        tags={**check_tags(settings, tag_texts(mapping("tags", tags)))} if tags else None,
         tenant=optional_name(settings, "a tenant", tenant),
         timeout=None if timeout is None else millis(timeout) / 1000,
         delay=None if delay is None else millis(delay) / 1000,
@@ -55,10 +55,10 @@ def start(
     run_ids = [uuid.uuid4().hex for _ in calls] if ids is None else list(ids)
     if len(run_ids) != len(calls):
         raise UsageError(f"got {len(run_ids)} ids for {len(calls)} runs")
-    starts = []
+    named, starts = mapping("args", args), []
     for run_id, call in zip(run_ids, calls, strict=True):
         check_name(settings, "a run's id", run_id)
-        data = check_payload(settings, "the arguments", _arguments(definition, call, args or {}))
+        data = check_payload(settings, "the arguments", _arguments(definition, call, named))
         # A pod checks JSON too, but by then the rest of a batch has started.
         if isinstance(call, Raw) and definition is not None and len(calls) > 1:
             definition.signature.normalize(data)

@@ -151,7 +151,10 @@ class Sandbox(Client):
     def events(self, type: str | None = None) -> list[Event]:
         """Every event so far, or those of one type, in order."""
         events = [decode_event(record.value or b"") for record in self._log.records[names.EVENTS, 0]]
-        return [event for event in events if type in (None, event.type)]
+        chosen = [event for event in events if type in (None, event.type)]
+        if type is not None and not chosen:  # a typo would pass a test that expects none
+            self._app.catalog.check_event_type(type)
+        return chosen
 
     def _name(self, action: ActionName) -> str:
         catalog = self._app.catalog

@@ -107,6 +107,36 @@ def test_a_mistake_in_a_definition_says_what_to_write(mistake, advice):
         mistake()
 
 
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda box: box.start(child, tags=["vip"]), "tags maps names to values"),
+        (lambda box: box.runs(tags=["vip"]), "tags maps names to values"),
+        (lambda box: box.start(child, args=[1]), "args maps names to values"),
+        (lambda box: box.timeline("parcle", "p1"), "no state is named 'parcle'"),
+        (lambda box: box.events("run.faild"), r"did you mean 'run\.failed'"),
+    ],
+)
+def test_a_mistake_in_a_call_says_what_to_write(mistake, advice):
+    with Sandbox(app) as box, pytest.raises(SagastreamError, match=advice):
+        mistake(box)
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:9092", "[::1]:9092", "127.0.0.1:9092,127.0.0.1:9093"])
+def test_a_brokers_bare_address_is_not_taken_for_a_folder(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match="write kafka://"):
+        sagastream.connect(app, url)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_empty_url_counts_as_unset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SAGASTREAM_URL", "chosen")
+    sagastream.connect(app, "").close()
+    assert [each.name for each in tmp_path.iterdir()] == ["chosen"]
+
+
 def test_an_annotation_that_cannot_be_stored_is_reported_at_start_up():
     shop = App("shop")
 

@@ -4,7 +4,7 @@ import { fill, h } from "./dom.js";
 
 const TOAST_MS = 5000;
 
-export function toast(text) {
+function toast(text) {
   const element = h("div.toast", null, text);
   document.getElementById("toasts").append(element);
   setTimeout(() => element.remove(), TOAST_MS);
