@@ -104,7 +104,7 @@ class Signature:
 
     def normalize(self, data: bytes) -> bytes:
         """Arguments from outside as they are stored, with generated defaults fixed so that a replay sees the same."""
-        if b'"*"' in data:
+        if b"*" in data and b'"*"' in data:  # one byte is found far faster than three
             given = ANY.decode(data)
             if isinstance(given, dict) and isinstance(given.get(POSITIONAL), list):
                 data = ANY.encode(self.bind(given.pop(POSITIONAL), given))

@@ -1,5 +1,6 @@
 """An exception's message and traceback, as Python prints them."""
 
+import sys
 import traceback
 from types import TracebackType
 
@@ -11,7 +12,7 @@ _stacks: dict[tuple[object, ...], str] = {}
 def describe(error: BaseException) -> tuple[str, str]:
     frames, stack = error.__traceback__, ""
     alone = error.__cause__ is None and error.__context__ is None and not isinstance(error, BaseExceptionGroup)
-    if frames is not None and alone:
+    if frames is not None and alone and not hasattr(sys, "tracebacklimit"):
         stack, frames = _stack(frames), None
     summary = traceback.TracebackException(type(error), error, frames, compact=True)
     return str(summary), stack + "".join(summary.format())

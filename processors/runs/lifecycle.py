@@ -56,7 +56,7 @@ def create(catalog: Catalog, tx: Tx, run_id: str, start: Start) -> Run:
 
 
 def _fingerprint(args: bytes) -> bytes:
-    return hashlib.blake2b(args, digest_size=12).digest()
+    return hashlib.sha256(args).digest()[:12]
 
 
 def check_repeat(run: Run, start: Start) -> None:
