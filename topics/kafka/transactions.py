@@ -23,9 +23,12 @@ _LONGEST_TIMEOUT = 120_000
 _READY_SECONDS = 1.0
 # Records go first, so that registering their partitions overlaps with sending the offsets. But while the broker is
 # still finishing the previous transaction, librdkafka retries that after a fixed 20 ms, and the offsets after 1 ms.
-# So where commits are seen to pay that price, the offsets go first for a while.
+# So where commits are seen to pay that price often, the offsets go first for a while.
 _REGISTER_RETRY_SECONDS = 0.02
-_CAUTIOUS_COMMITS = 50
+_OFTEN, _CAUTIOUS_COMMITS = 8, 50
+# librdkafka registers them from a timer of 1 ms, but sleeps for whole milliseconds after each thing that it is asked.
+# A commit that is asked for just before the timer is due would delay it by another; one just after makes it fire.
+_REGISTER_SECONDS = 0.00103
 
 
 class Transactions:
@@ -36,6 +39,7 @@ class Transactions:
         self._deputy = Deputy()
         self._ended = 0.0
         self._cautious_commits = 0
+        self._prompt_commits = _OFTEN  # since the last that paid for a retry
         self._topics = Destinations(catalog)
         self._expected = [self._topics[name] for name in topics]
         self._producer = Errand(self._open)
@@ -74,10 +78,13 @@ class Transactions:
             producer.begin_transaction()
             if offsets_first:
                 self._send_offsets(producer, offsets, generation, deadline)
+            registered_at = time.monotonic() + _REGISTER_SECONDS
             self._write_changelog(producer, records, last)
             self._write_outputs(producer, outputs)
             if not offsets_first:
                 self._send_offsets(producer, offsets, generation, deadline)
+            if (early := registered_at - time.monotonic()) > 0:
+                time.sleep(early)
             producer.commit_transaction(_until(deadline))
         except KafkaException as error:
             check_lasting(error.args[0], "commit a transaction")
@@ -88,7 +95,10 @@ class Transactions:
         if offsets_first:
             self._cautious_commits -= 1
         elif close_behind and self._ended - began > _REGISTER_RETRY_SECONDS:
-            self._cautious_commits = _CAUTIOUS_COMMITS
+            self._cautious_commits = _CAUTIOUS_COMMITS if self._prompt_commits < _OFTEN else 0
+            self._prompt_commits = 0
+        elif close_behind:
+            self._prompt_commits += 1
         return last
 
     def _send_offsets(self, producer: Producer, offsets: Offsets, generation: object, deadline: float) -> None:
