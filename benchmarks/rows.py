@@ -44,7 +44,7 @@ _DBOS_P50 = Beside("DBOS", "dbos.p50")
 _TEMPORAL = Beside("Temporal's development server", "temporal.rate")
 _TEMPORAL_LOCAL = Beside("Temporal, local activities", "temporal.local_rate")
 _FLOOR = Beside("four bare transactions", "floor.p50")
-_FENCED_FLOOR = Beside("four transactions with offsets", "floor.fenced_p50")
+_FULL_FLOOR = Beside("the same writes with no engine", "floor.full_p50")
 _CHECKOUT = Beside("checkout, raw JSON", "checkout.rate")
 _LEDGER = Beside("the ledger's rate", "ledger.rate")
 _RUNS, _INTENTS = "runs/s", "intents/s"
@@ -64,7 +64,7 @@ ROWS = {row.name: row for row in (
     Row("latency-embedded", "Latency p50, embedded", "ms", "embedded-latency.p50", _DBOS_P50, _within(0.5)),
     Row("latency-embedded-restate", "Latency p50, embedded", "ms", "embedded-latency.p50", _RESTATE_P50),
     Row("latency", "Latency p50, Kafka", "ms", "latency.p50", _FLOOR, _within(1.3)),
-    Row("latency-fenced", "Latency p50, Kafka", "ms", "latency.p50", _FENCED_FLOOR),
+    Row("latency-writes", "Latency p50, Kafka", "ms", "latency.p50", _FULL_FLOOR),
     Row("latency-restate", "Latency p50, Kafka", "ms", "latency.p50", _RESTATE_P50),
     Row("latency-dbos", "Latency p50, Kafka", "ms", "latency.p50", _DBOS_P50),
 

@@ -1,12 +1,19 @@
 """Answers each input after four Kafka transactions in a row, and does nothing else. Arguments: BROKER APP.
 
-A checkout needs four: one for its start and one for each action's outcome. The input `fenced` makes each also send
-the consumer's offsets, as a processor must if a former owner of the partition is never to commit.
+A checkout needs four: one for its start and one for each action's outcome. For the input `bare` each has one record.
+For `full` each writes to the topics that a pod must, and sends the consumer's offsets, which fence a former owner.
 """
 
 import sys
+import time
 
 from confluent_kafka import Consumer, Producer, TopicPartition
+
+from sagastream.topics.kafka.transactions import REGISTER_SECONDS
+
+_STEP = ("changelog", "events")
+_ENDS = (*_STEP, "projection.runs")
+WRITES = {b"bare": [["changelog"]] * 3 + [["events"]], b"full": [_ENDS, _STEP, _STEP, _ENDS]}
 
 
 def main(broker: str, app: str) -> None:
@@ -18,12 +25,16 @@ def main(broker: str, app: str) -> None:
     while True:
         if (message := consumer.poll(1)) is None or message.error():
             continue
+        kind = message.value() or b""
         position = TopicPartition(f"{app}.intents", message.partition() or 0, (message.offset() or 0) + 1)
-        for topic in ("changelog", "changelog", "changelog", "events"):
+        for number, topics in enumerate(WRITES[kind], 1):
             producer.begin_transaction()
-            producer.produce(f"{app}.{topic}", message.value(), message.key())
-            if message.value() == b"fenced":
+            registered_at = time.monotonic() + REGISTER_SECONDS
+            for topic in topics:
+                producer.produce(f"{app}.{topic}", kind if number == 4 else b"step", message.key())
+            if kind == b"full":
                 producer.send_offsets_to_transaction([position], consumer.consumer_group_metadata())
+                time.sleep(max(0, registered_at - time.monotonic()))
             producer.commit_transaction()
 
 

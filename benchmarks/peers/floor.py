@@ -10,15 +10,15 @@ from benchmarks.traffic import Traffic
 
 
 def floor_millis(lab: Lab, broker: Broker, samples: int) -> dict[str, float]:
-    """The median with bare transactions, and with fenced ones."""
+    """The median with one record in each transaction, and with all that a pod must write."""
     with lab.scratch() as folder, broker.clearing(app := folder.name):
-        broker.create(app, ["intents", "changelog", "events"])
+        broker.create(app, ["intents", "changelog", "events", "projection.runs"])
         command = [sys.executable, "-m", "benchmarks.peers.bare_transactions", broker.address, app]
         with Server(command, folder / "relay.log") as relay, Traffic(broker, app, relay.check) as traffic:
 
             def median(kind: bytes) -> float:
                 return traffic.median_millis(lambda count: [(b"%d" % n, kind) for n in range(count)], [kind], samples)
 
-            figures = {"p50": median(b"bare"), "fenced_p50": median(b"fenced")}
-        expect("steps", len(list(broker.values(f"{app}.changelog"))), 2 * 3 * (latency_warm_up(samples) + samples))
+            figures = {"p50": median(b"bare"), "full_p50": median(b"full")}
+        expect("steps", len(list(broker.values(f"{app}.changelog"))), (3 + 4) * (latency_warm_up(samples) + samples))
         return figures

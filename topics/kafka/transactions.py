@@ -28,7 +28,7 @@ _REGISTER_RETRY_SECONDS = 0.02
 _OFTEN, _CAUTIOUS_COMMITS = 8, 50
 # librdkafka registers them from a timer of 1 ms, but sleeps for whole milliseconds after each thing that it is asked.
 # A commit that is asked for just before the timer is due would delay it by another; one just after makes it fire.
-_REGISTER_SECONDS = 0.00103
+REGISTER_SECONDS = 0.00103
 
 
 class Transactions:
@@ -78,7 +78,7 @@ class Transactions:
             producer.begin_transaction()
             if offsets_first:
                 self._send_offsets(producer, offsets, generation, deadline)
-            registered_at = time.monotonic() + _REGISTER_SECONDS
+            registered_at = time.monotonic() + REGISTER_SECONDS
             self._write_changelog(producer, records, last)
             self._write_outputs(producer, outputs)
             if not offsets_first:
