@@ -2,21 +2,15 @@
 
 import difflib
 import inspect
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, get_args
 
-import msgspec
-from pydantic import RootModel
-
 from sagastream.processors.entities.model import Model
-from sagastream.schemas.entity_messages import decode_receipt
-from sagastream.schemas.errors import InvalidInput, NotDeployed, UsageError
+from sagastream.schemas.errors import NotDeployed, UsageError
 from sagastream.schemas.events import LIFECYCLE_TYPES, Event
-from sagastream.schemas.payloads import ANY, Codec
+from sagastream.schemas.intents import IntentSignature
 from sagastream.schemas.signatures import Signature
 from sagastream.schemas.tables import RUNS, SAGAS, Table
 
@@ -28,49 +22,6 @@ Version = int | str | None
 # The functions of every app in this process. One that is here but not in a run's app is missing from a deploy,
 # which blocks the run; one that isn't here at all is a mistake in the workflow.
 REGISTERED: dict[object, "Action | Workflow"] = {}
-
-_NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"')
-_FLOAT_EXPONENT = 300
-_read_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-
-
-def encode_input(given: object) -> bytes:
-    """An intent's input as JSON. A `Decimal` is a number with all its digits, which every numeric type takes."""
-    data = ANY.encode(given)
-    return msgspec.json.encode(_with_numbers(given, _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
-
-
-def _with_numbers(given: Any, written: Any) -> Any:
-    """pydantic writes a decimal as text, and only the value that it came from tells that from other text."""
-    if isinstance(given, RootModel):
-        given = given.root
-    if isinstance(given, Decimal) and written == str(given):
-        # The others can't be read as JSON numbers, and a `decimal` input takes text too.
-        return msgspec.Raw(written) if given.is_finite() and abs(given.adjusted()) < _FLOAT_EXPONENT else written
-    if isinstance(written, dict):
-        members = given.values() if isinstance(given, Mapping) else [getattr(given, name, None) for name in written]
-        if len(members) == len(written):
-            return dict(zip(written, map(_with_numbers, members, written.values()), strict=True))
-    if isinstance(written, list) and isinstance(given, Collection) and len(given) == len(written):
-        return list(map(_with_numbers, given, written))
-    return written
-
-
-class _ReceiptCodec(Codec):
-    def decode(self, data: bytes) -> Any:
-        return decode_receipt(data)
-
-
-class _IntentSignature(Signature):
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        super().__init__(name, function)
-        self.result = _ReceiptCodec(Any)
-
-    def encode(self, values: dict[str, Any], later: Collection[str] = ()) -> bytes:
-        try:
-            return encode_input(values)
-        except InvalidInput as error:
-            raise self._wrong(error) from None
 
 
 @dataclass(frozen=True)
@@ -90,7 +41,7 @@ class Action:
     @cached_property
     def signature(self) -> Signature:
         if self.intent:
-            return _IntentSignature(self.name, self.function)
+            return IntentSignature(self.name, self.function)
         return Signature(self.name, self.function, scope=self.scope)
 
     @cached_property

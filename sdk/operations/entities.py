@@ -4,10 +4,10 @@ from typing import Any
 
 from sagastream.operations.effects import Operation, ask
 from sagastream.operations.fields import current_trace, optional_name, payload
-from sagastream.processors.catalog import encode_input
 from sagastream.schemas.entity_messages import ReadEntity, Receipt, decode_receipt, decode_snapshot
 from sagastream.schemas.errors import Refusal
 from sagastream.schemas.events import Event
+from sagastream.schemas.intents import encode_input
 from sagastream.schemas.limits import check_name
 from sagastream.schemas.messages import Intent
 from sagastream.session import Session

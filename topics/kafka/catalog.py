@@ -11,6 +11,8 @@ from sagastream.topics.kafka.clients import Clients, logger
 from sagastream.topics.kafka.cluster import Cluster, Topic
 from sagastream.topics.log import Layout, Place
 
+_UNCLEAN = "unclean.leader.election.enable"
+
 
 class Catalog:
     """Safe to share between threads."""
@@ -107,6 +109,8 @@ class Catalog:
                 if setting == "cleanup.policy" and not name.startswith(names.PROJECTION):
                     raise Halted(f"{problem}. Kafka would delete records that are needed: change the topic's setting.")
                 logger.warning("%s", problem)
+            if actual.get(_UNCLEAN) == "true":  # not set on new topics, since managed clusters refuse the setting
+                logger.warning("%s has %s=true, so losing a broker can lose commits", self.full_name(name), _UNCLEAN)
         return found
 
 

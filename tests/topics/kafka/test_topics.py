@@ -73,6 +73,12 @@ def test_a_topic_that_takes_too_little_is_warned_of_and_then_named_as_the_cause(
         pod.lease.commit([to(EVENTS, bytes(2_000))], {0: put()})
 
 
+def test_a_topic_that_may_elect_a_stale_leader_is_warned_of(site, caplog):
+    site.create(EVENTS, 2, {"unclean.leader.election.enable": "true"})
+    site.pod().ready()
+    assert caplog.text.count("unclean") == caplog.text.count("events has unclean.leader.election.enable=true") == 1
+
+
 def test_keys_go_where_javas_producer_puts_them(site, java, monkeypatch):
     monkeypatch.setenv("SAGASTREAM_KAFKA_PARTITIONER", "consistent_random")
     keys = [*(f"order-{number}" for number in range(100)), "", "a", "ab", "abc", "abcd"]

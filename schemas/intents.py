@@ -1,0 +1,57 @@
+"""An intent's input and receipt, between Python's values and JSON."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from pydantic import RootModel
+
+from sagastream.schemas.entity_messages import decode_receipt
+from sagastream.schemas.errors import InvalidInput
+from sagastream.schemas.payloads import ANY, Codec
+from sagastream.schemas.signatures import Signature
+
+_NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"')
+_FLOAT_EXPONENT = 300
+_read_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+
+
+def encode_input(given: object) -> bytes:
+    """An intent's input as JSON. A `Decimal` is a number with all its digits, which every numeric type takes."""
+    data = ANY.encode(given)
+    return msgspec.json.encode(_with_numbers(given, _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
+
+
+def _with_numbers(given: Any, written: Any) -> Any:
+    """pydantic writes a decimal as text, and only the value that it came from tells that from other text."""
+    if isinstance(given, RootModel):
+        given = given.root
+    if isinstance(given, Decimal) and written == str(given):
+        # The others can't be read as JSON numbers, and a `decimal` input takes text too.
+        return msgspec.Raw(written) if given.is_finite() and abs(given.adjusted()) < _FLOAT_EXPONENT else written
+    if isinstance(written, dict):
+        members = given.values() if isinstance(given, Mapping) else [getattr(given, name, None) for name in written]
+        if len(members) == len(written):
+            return dict(zip(written, map(_with_numbers, members, written.values()), strict=True))
+    if isinstance(written, list) and isinstance(given, Collection) and len(given) == len(written):
+        return list(map(_with_numbers, given, written))
+    return written
+
+
+class _ReceiptCodec(Codec):
+    def decode(self, data: bytes) -> Any:
+        return decode_receipt(data)
+
+
+class IntentSignature(Signature):
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        super().__init__(name, function)
+        self.result = _ReceiptCodec(Any)
+
+    def encode(self, values: dict[str, Any], later: Collection[str] = ()) -> bytes:
+        try:
+            return encode_input(values)
+        except InvalidInput as error:
+            raise self._wrong(error) from None
