@@ -9,7 +9,6 @@ from sagastream.schemas.errors import Halted
 
 _BLOCK_CACHE_BYTES = 64 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
-_BLOB_BYTES = 16 << 10
 
 
 class Database:
@@ -27,11 +26,6 @@ class Database:
         options.set_block_based_table_factory(table)
         options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
-        # Large values go to files of their own, so that a compaction doesn't copy them again and again.
-        options.set_enable_blob_files(True)
-        options.set_min_blob_size(_BLOB_BYTES)
-        options.set_blob_compression_type(rocksdict.DBCompressionType.lz4())
-        options.set_enable_blob_gc(True)
         options.set_keep_log_file_num(2)
         self._folder = folder
         self._write_options = rocksdict.WriteOptions()
