@@ -36,7 +36,6 @@ class Result(msgspec.Struct, kw_only=True):
     unit: str
     ours: Side
     beside: Side | None
-    beside_peer: bool  # else a baseline of our own
     target: Target | None
     costs: dict[str, list[float]]  # of one run or intent
     scale: float

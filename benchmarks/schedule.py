@@ -72,7 +72,6 @@ class Schedule:
                 unit=row.unit,
                 ours=self._side("sagastream", row.figure),
                 beside=self._side(*row.beside) if row.beside else None,
-                beside_peer=row.beside is not None and _measurement(row.beside.figure) in PEERS,
                 target=row.target,
                 costs=self._costs(_measurement(row.figure)),
                 scale=scale,

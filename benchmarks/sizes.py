@@ -5,6 +5,7 @@ OTHER_RUNS = 10_000  # of the workloads that no peer runs
 HTTP_RUNS = 5_000
 LARGE_RUNS = 500
 LATENCY_SAMPLES = 100
+KAFKA_LATENCY_SAMPLES = 300  # ours and the floor's, whose medians over 100 vary by a fifth
 DBOS_RUNS = 1_000
 TEMPORAL_RUNS = 400
 INTENTS = 200_000

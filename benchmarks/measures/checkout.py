@@ -35,7 +35,7 @@ def synced(lab: Lab) -> Figures:
 
 
 def latency(lab: Lab) -> Figures:
-    runs, samples = Runs(), lab.size(sizes.LATENCY_SAMPLES)
+    runs, samples = Runs(), lab.size(sizes.KAFKA_LATENCY_SAMPLES)
     with on_kafka(lab, "checkout") as deployment, deployment.traffic() as traffic:
         median = traffic.median_millis(lambda count: runs.starts(workloads.CHECKOUT, count), ENDS, samples)
         runs.check(deployment.events())

@@ -72,4 +72,4 @@ def quix(lab: Lab) -> Figures:
 
 
 def floor(lab: Lab) -> Figures:
-    yield from floor_millis(lab, lab.shared(servers.kafka), lab.size(sizes.LATENCY_SAMPLES)).items()
+    yield from floor_millis(lab, lab.shared(servers.kafka), lab.size(sizes.KAFKA_LATENCY_SAMPLES)).items()
