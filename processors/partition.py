@@ -75,6 +75,7 @@ class Partition:
                     machine.handle(key, message)
                 elif tx.source is None:
                     tx.outputs.append((message.topic, home, key.encode(), wire.encode(message), None))
+                    tx.sent_until[home] = len(tx.outputs)
                 else:
                     tx.outputs.append((tx.source.topic, home, key.encode(), tx.source.value, tx.source.headers))
             tx.keep()

@@ -71,6 +71,7 @@ class Tx:
         self.source: Record | None = None  # the record being handled; None for a local message or a timer
         self.local: deque[Message | Record] = deque()  # to be applied before the next input
         self.outputs: list[Output] = []
+        self.sent_until: dict[int, int] = {}  # by partition: the place in `outputs` after the last message sent there
         self.earliest: int | None = None  # the earliest timer set in this turn
         self._random = random
         self._largest = record_bytes(settings) - _FRAME_BYTES
@@ -271,4 +272,5 @@ class Tx:
         if self._young_bytes + _OBJECT_BYTES * len(self._young) > cache_bytes // 2:
             self._old, self._young, self._young_bytes = self._young, {}, 0
         self.outputs, self._records, self._timers, self._rows, self._output_mark = [], {}, {}, {}, 0
+        self.sent_until.clear()
         return outputs, changes

@@ -1,6 +1,7 @@
 """Sends changes to the rows of other partitions. Those that a turn makes to one row share a message.
 
 The message stands where its first change would, so no change falls behind anything that its intent sent after it.
+It takes no more once something else has been sent to its partition, so none overtakes anything either.
 """
 
 from sagastream.processors.tx import Tx
@@ -24,7 +25,8 @@ class Outbox:
         if (found := self._open.pop(row, None)) and not change.delete:
             at, output, head, later = found
             later += b"[%b,%b]\n" % (change.values, change.sums)
-            if at < len(outputs) and outputs[at] is output and len(later) <= _LATER_BYTES:  # not an earlier turn's
+            is_last = self._tx.sent_until.get(output[1], 0) <= at < len(outputs)
+            if is_last and outputs[at] is output and len(later) <= _LATER_BYTES:  # not an earlier turn's
                 # `later` is the last field, so the rest needn't be encoded again.
                 outputs[at] = output = (*output[:3], head + avro_writer.long(len(later)) + later, None)
                 self._open[row] = at, output, head, later

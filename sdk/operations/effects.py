@@ -36,10 +36,11 @@ Operation = Generator[Effect, Any, T]
 
 
 class Deadline:
-    __slots__ = ("_at",)
+    __slots__ = ("_at", "length")
 
     def __init__(self, timeout: Duration | None) -> None:
-        self._at = math.inf if timeout is None else time.monotonic() + millis(timeout) / 1000
+        self.length = math.inf if timeout is None else millis(timeout) / 1000
+        self._at = time.monotonic() + self.length
 
     def left(self) -> float:
         return max(0.0, self._at - time.monotonic())

@@ -50,9 +50,9 @@ def ref(session: Session, run_id: str) -> RunRef:
 def ending(session: Session, run: RunRef, deadline: Deadline) -> Operation[Ending | None]:
     """None if the deadline comes first."""
     if (answer := run.ending) is None:
-        brief = deadline.left() < _BRIEF_SECONDS
         answer = yield from _watch(run)
-        if brief:  # a run that has ended answers the watch before this, so a short timeout isn't taken for its state
+        # A run that has ended answers the watch before this, so a short timeout isn't taken for its state.
+        if deadline.length < _BRIEF_SECONDS:
             yield from ask(session, run.id, ReadRun(run.id, _PAST_THE_HISTORY))
     while answer.reply is None:
         seconds = deadline.left()

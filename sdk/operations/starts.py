@@ -59,8 +59,8 @@ def start(
     for run_id, call in zip(run_ids, calls, strict=True):
         check_name(settings, "a run's id", run_id)
         data = check_payload(settings, "the arguments", _arguments(definition, call, named))
-        # A pod checks JSON too, but by then the rest of a batch has started.
-        if isinstance(call, Raw) and definition is not None and len(calls) > 1:
+        # A pod checks JSON too, but none may be up, and by then the rest of a batch has started.
+        if isinstance(call, Raw) and definition is not None:
             definition.signature.normalize(data)
         starts.append((run_id, replace(shared, run_id=run_id, args=Raw(data))))
     answers = yield from ask_all(session, starts)

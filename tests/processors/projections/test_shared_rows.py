@@ -102,6 +102,16 @@ def test_a_change_arrives_before_one_from_the_intent_that_it_submitted(bench):
     assert last_row(rig)["note"] == "second"
 
 
+def test_a_change_arrives_after_an_intent_that_was_submitted_before_it(bench):
+    then = "{ op: submit, intent_type: DROP, payload: { key: " + NEAR + ", p: {} } }"
+    chain = action("CHAIN", "{ op: emit, event_type: PUT, payload: { note: first } }, " + then, "p: object")
+    rig = Rig(bench.app(*PARTS, chain), MemoryLog(PARTITIONS))
+
+    in_one_turn(rig, [intent("CHAIN"), intent("PUT", note="third")])
+
+    assert (last_row(rig)["note"], last_row(rig)["n"]) == ("third", 1)
+
+
 def test_only_the_change_that_names_an_unknown_column_waits_for_a_deploy(rig):
     add = [["n", "add", 1, None]]
     later = "".join(json.dumps([{"id": "all"} | more, add]) + "\n" for more in ({"new": 1}, {}))

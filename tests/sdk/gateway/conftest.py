@@ -1,12 +1,12 @@
 import contextlib
 import threading
-import time
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import httpx
 import pytest
+from support.hosts import eventually
 
 import sagastream
 from sagastream import RESULT, App, Context, PermanentError, current
@@ -128,13 +128,7 @@ class Gateway(contextlib.ExitStack):
         self.until(lambda: run.info().awaiting)
         return run
 
-    @staticmethod
-    def until(condition):
-        deadline = time.monotonic() + 30
-        while not (value := condition()):
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.02)
-        return value
+    until = staticmethod(eventually)
 
 
 @pytest.fixture(scope="module")

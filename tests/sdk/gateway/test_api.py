@@ -244,3 +244,9 @@ def test_a_run_goes_through_kafka(own_gateway, kafka, tmp_path):
     assert start(gateway, "checkout", id="é/1", wait=30).json()["result"] == "shipped"
     (row,) = gateway.until(lambda: gateway.http.get("/runs?status=completed").json())
     assert row["run_id"] == "é/1"
+
+
+def test_with_no_processor_a_wait_runs_out_and_wrong_arguments_are_refused(own_gateway, kafka):
+    gateway = own_gateway(f"kafka://{kafka}", call_timeout="10s")
+    assert gateway.http.get("/runs/nobody/result?wait=1s").status_code == 202
+    assert gateway.http.post("/runs", json={"workflow": "pay", "args": {"amount": "lots"}}).status_code == 422
