@@ -39,8 +39,8 @@ class Failure(Struct, frozen=True):
         message, traceback = tracebacks.describe(error)
         return cls(
             type(error).__name__,
-            _storable(message[:_MESSAGE_CHARACTERS]),
-            "" if isinstance(error, Refusal) else _storable(traceback[-_TRACEBACK_CHARACTERS:]),
+            storable(message[:_MESSAGE_CHARACTERS]),
+            "" if isinstance(error, Refusal) else storable(traceback[-_TRACEBACK_CHARACTERS:]),
             tuple(f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__[:-2]),
         )
 
@@ -50,7 +50,7 @@ class Failure(Struct, frozen=True):
         return f"{self.type}: {self.message}"
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 

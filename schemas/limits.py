@@ -9,6 +9,8 @@ from sagastream.schemas.settings import Settings
 
 TagValue = str | int | float | bool
 
+REMARK_CHARACTERS = 4_000  # kept of a cancel's reason or a resolve's note
+
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}

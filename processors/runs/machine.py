@@ -25,7 +25,7 @@ from sagastream.processors.runs.records import (
 from sagastream.processors.runs.run import Run
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal, RunNotFound
-from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.limits import REMARK_CHARACTERS, check_name, check_payload
 from sagastream.schemas.messages import (
     Cancel,
     ChildReport,
@@ -44,7 +44,6 @@ from sagastream.schemas.messages import (
 )
 
 _DELIVERED = (ACTION, INTENT, COMPENSATION)
-_REMARK_CHARACTERS = 4_000
 
 
 class Runs:
@@ -173,7 +172,7 @@ class Runs:
 
     def _cancel(self, run_id: str, cancel: Cancel) -> None:
         run = self._open(run_id)
-        why = Failure("RunCancelled", (cancel.reason or "the run was cancelled")[:_REMARK_CHARACTERS])
+        why = Failure("RunCancelled", (cancel.reason or "the run was cancelled")[:REMARK_CHARACTERS])
         self._tx.reply(cancel, lifecycle.cancel(run, CANCELLED, why, compensate=cancel.compensate))
         progress.advance(run, self._coroutines)
 
@@ -192,7 +191,7 @@ class Runs:
     def _resolve(self, run_id: str, resolve: Resolve) -> None:
         run = self._open(run_id)
         if not signals.repeats(run, "resolve", resolve.id):
-            rollback.resolve(run, resolve.step, resolve.note[:_REMARK_CHARACTERS])
+            rollback.resolve(run, resolve.step, resolve.note[:REMARK_CHARACTERS])
             progress.advance(run, self._coroutines)
         self._tx.reply(resolve)
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from msgspec import Raw
 
-from sagastream.schemas.errors import InvalidInput, UsageError
-from sagastream.schemas.limits import check_name, check_payload
+from sagastream.schemas.errors import InvalidInput, UsageError, storable
+from sagastream.schemas.limits import REMARK_CHARACTERS, check_name, check_payload
 from sagastream.schemas.payloads import ANY
 from sagastream.schemas.settings import Settings
 
@@ -37,7 +37,7 @@ def mapping(option: str, given: Mapping[str, T] | None) -> Mapping[str, T]:
 
 
 def remark(text: object) -> str:
-    return str(text)[:4_000].encode(errors="backslashreplace").decode()
+    return storable(str(text)[:REMARK_CHARACTERS])
 
 
 def current_trace() -> str | None:
