@@ -121,17 +121,12 @@ class Waiter:
             self._session.check()
         except Exception as error:
             _fail([wait.future for waits in self._waiting.values() for wait in waits], error)
-        over = []
-        for answer, waits in self._waiting.items():
+        for answer, waits in list(self._waiting.items()):
+            waits[:] = [wait for wait in waits if not wait.future.done()]
             for wait in waits:
-                if wait.future.done():
-                    over.append(answer)
-                else:
-                    self._time(wait)
-        for answer in dict.fromkeys(over):
-            if left := [wait for wait in self._waiting.pop(answer) if not wait.future.done()]:
-                self._waiting[answer] = left
-            else:
+                self._time(wait)
+            if not waits:
+                del self._waiting[answer]
                 answer.notify = None
 
 
