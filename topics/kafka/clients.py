@@ -138,7 +138,8 @@ class Clients:
     def onlooker(self, group: str, *, stable: bool) -> Consumer:
         """Asks for a group's offsets, and reads no records. The isolation level says whether they must be stable."""
         isolation = "read_committed" if stable else "read_uncommitted"
-        return self._make(Consumer, {}, {**_CONSUMER, "group.id": group, "isolation.level": isolation})
+        tuning = {"retry.backoff.ms": 20, "retry.backoff.max.ms": 100}  # between looks at an open transaction
+        return self._make(Consumer, tuning, {**_CONSUMER, "group.id": group, "isolation.level": isolation})
 
     def _producer(self, tuning: Mapping[str, object], fixed: Mapping[str, object]) -> Producer:
         limit = plan.record_bytes(self._settings)

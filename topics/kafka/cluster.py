@@ -155,6 +155,11 @@ class Cluster:
 
         return self._ask(f"describe the group {self._prefix}{group}", ask)
 
+    def reconnect(self) -> None:
+        """A client goes on asking former leaders and coordinators, and a new one is cheap."""
+        with self._lock:
+            self._connection = self._connection and _Connection(self._clients)
+
     def close(self) -> None:
         with self._lock:
             self._connection = None  # the client has no `close`, and ends with its last reference
@@ -170,10 +175,8 @@ class Cluster:
                 error = exception.args[0]
             check_lasting(error, doing)
             cause = connection.cause_of(error)
-            # A client goes on asking former leaders and coordinators, and a new one is cheap.
-            with self._lock:
-                if self._connection is connection and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    self._connection = _Connection(self._clients)
+            if self._connection is connection and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                self.reconnect()
             if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() + pause >= deadline:
                 raise Unavailable(
                     f"can't {doing} on Kafka at {self._clients.servers}: {cause.str()}. "

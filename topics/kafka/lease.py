@@ -19,7 +19,7 @@ from sagastream.topics.kafka.horizon import Horizons
 from sagastream.topics.kafka.intake import Intake
 from sagastream.topics.kafka.restore import Restore
 from sagastream.topics.kafka.tables import Checkpoint, Tables
-from sagastream.topics.kafka.takeover import Takeover, inputs_of, take_over
+from sagastream.topics.kafka.takeover import Takeover, inputs_of, new_pod_id, take_over
 from sagastream.topics.kafka.transactions import Transactions
 from sagastream.topics.kafka.waiting import Bell, Errand
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
@@ -38,7 +38,7 @@ class KafkaLease:
         self._feed = Feed(catalog)
         self._intake = Intake(catalog, self._feed)
         self._horizons = Horizons(catalog, self._feed)
-        self._transactions = Transactions(catalog, topics)
+        self._transactions = Transactions(catalog, topics, new_pod_id(catalog.app, self._tables.folder))
         self._bell = Bell()
 
         self._waiting: set[int] = set()  # assigned, and not yet ready

@@ -60,19 +60,19 @@ class Tables:
         self._tables: dict[int, _Table] = {}
         self._room, self._flush_due = _UNWRITTEN_BYTES, 0.0
         try:
-            self._folder, self._lock = _free_folder(parent)
+            self.folder, self._lock = _free_folder(parent)
         except OSError as error:
             raise Halted(f"can't keep state in {parent}: {error.strerror}. Set {PREFIX}STATE.") from None
         try:
             self._database = self._open()
         except Halted as error:
             logger.warning("Rebuilding the local state from the changelog: %s", error)
-            shutil.rmtree(self._folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
             self._database = self._open()
 
     def _open(self) -> Database:
         # The changelog is the journal: a crash loses the latest writes together with their checkpoint.
-        return Database(self._folder, sync=False, journal=False)
+        return Database(self.folder, sync=False, journal=False)
 
     def store(self, partition: int) -> Store:
         return self._table(partition)
@@ -111,7 +111,7 @@ class Tables:
                 self._flush()
         finally:
             if self._database.corrupt:
-                shutil.rmtree(self._folder, ignore_errors=True)
+                shutil.rmtree(self.folder, ignore_errors=True)
             self._lock.close()
 
 

@@ -1,7 +1,12 @@
 """What a new owner asks of Kafka before it restores its partitions. The order of the questions matters."""
 
 import functools
+import hashlib
+import os
+import socket
+import uuid
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException
@@ -10,7 +15,7 @@ from sagastream.schemas.durations import wall_clock
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
-from sagastream.topics.kafka.clients import logger
+from sagastream.topics.kafka.clients import connect, logger
 from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.restore import Span
 from sagastream.topics.kafka.waiting import Errand
@@ -23,12 +28,23 @@ class Takeover(NamedTuple):
     spans: dict[int, Span]
 
 
+def new_pod_id(app: str, folder: Path) -> str:
+    """A pod's transactional id, and its name in the group.
+
+    The assignor deals partitions out in the order of these names. Each starts with where its state is kept, so a pod
+    that is restarted takes the same place in that order, and every pod gets back the partitions that it has on disk.
+    """
+    home = hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{folder.resolve()}")).hexdigest()[:12]
+    return f"{plan.transactional_prefix(app)}{home}.{uuid.uuid4().hex}"
+
+
 def inputs_of(partitions: Collection[int]) -> list[Place]:
     return [(topic, partition) for partition in partitions for topic in names.INPUTS]
 
 
 def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Takeover:
     cluster, inputs = catalog.cluster, inputs_of(partitions)
+    cluster.reconnect()  # a broker's death is a common reason to be here
     catalog.check_unchanged()
     # 1. A former owner that has left the group may have left a transaction open. Don't wait for its timeout.
     notes = {it.note for it in cluster.committed(plan.PODS, inputs, stable=False).values()} - {own_id}
@@ -51,6 +67,8 @@ def _fence(catalog: Catalog, transactional_id: str) -> None:
     """Only saves time: the group's generation is what keeps a former owner from committing."""
     timeout = catalog.settings.transaction_timeout
     try:
-        catalog.clients.transactor(transactional_id, timeout).init_transactions(timeout / 1000)
+        producer = catalog.clients.transactor(transactional_id, timeout)
+        connect(producer, [catalog.full_name(names.CHANGELOG)] * 2)
+        producer.init_transactions(timeout / 1000)
     except KafkaException as error:
         logger.info("Couldn't fence %s, so its transaction will time out: %s", transactional_id, error.args[0].str())

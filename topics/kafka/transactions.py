@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-import uuid
 from collections.abc import Mapping, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -32,8 +31,8 @@ REGISTER_SECONDS = 0.00103
 
 
 class Transactions:
-    def __init__(self, catalog: Catalog, topics: Sequence[str]) -> None:
-        self.id = plan.transactional_prefix(catalog.app) + uuid.uuid4().hex
+    def __init__(self, catalog: Catalog, topics: Sequence[str], transactional_id: str) -> None:
+        self.id = transactional_id
         self.timeout = catalog.settings.transaction_timeout
         self._catalog = catalog
         self._deputy = Deputy()
