@@ -22,7 +22,6 @@ MEASUREMENTS: dict[str, Callable[[Lab], Figures]] = {
     "dbos": peers.dbos,
     "temporal": peers.temporal,
     "latency": checkout.latency,
-    "floor": peers.floor,
     "ledger": partial(ledger.throughput, count=sizes.INTENTS),
     "quix": peers.quix,
     "hot-entity": partial(ledger.throughput, count=sizes.HOT_INTENTS, accounts=1),
@@ -49,5 +48,5 @@ MEASUREMENTS: dict[str, Callable[[Lab], Figures]] = {
     "sandbox": comfort.sandbox,
     "waiting": growth.waiting,
 }
-PEERS = {"restate", "dbos", "temporal", "quix", "floor"}
+PEERS = {"restate", "dbos", "temporal", "quix"}
 ONCE = {"waiting"}  # after the last repeat of the others

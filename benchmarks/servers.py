@@ -9,8 +9,9 @@ from confluent_kafka import Producer
 from benchmarks.broker import Broker
 from benchmarks.lab import Lab
 from benchmarks.method import expect
-from benchmarks.peers.floor import floor_millis
+from benchmarks.peers.floor import floors
 from benchmarks.processes import await_quiet
+from benchmarks.traffic import median_millis
 from scripts.kafka import Cluster
 from scripts.postgres import Postgres
 
@@ -42,7 +43,8 @@ def _started(lab: Lab, settings: Mapping[str, object]) -> Iterator[Broker]:
 
 def _warm(lab: Lab, broker: Broker) -> None:
     """A new JVM is slow until it has compiled its hot paths. Neither we nor a peer should pay for that."""
-    floor_millis(lab, broker, lab.size(200))
+    with floors(lab, broker, count := lab.size(800)) as sides:
+        median_millis(sides, count)
     topics = ("intents", "changelog", "events")
     with lab.scratch() as folder, broker.clearing(app := folder.name):
         broker.create(app, topics)

@@ -1,17 +1,18 @@
 """The load on Kafka, for us and the peers alike. It shares their cores, so while timing it parses nothing."""
 
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from confluent_kafka import OFFSET_BEGINNING, Message, Producer
 
 from benchmarks.broker import Broker
-from benchmarks.method import latency_warm_up
 from benchmarks.processes import PATIENCE_SECONDS, Failed
 
 Record = tuple[bytes, bytes]  # key and value
+_TURN = 50
 
 
 def of_type(*types: str) -> list[bytes]:
@@ -62,7 +63,15 @@ class Traffic:
         self.receive(marks, count)
         return time.perf_counter() - began
 
-    def median_millis(self, records: Callable[[int], Sequence[Record]], marks: Sequence[bytes], count: int) -> float:
-        """With one record in flight. `records` makes as many as it is asked for."""
-        times = [self.seconds([record], marks, 1) for record in records(latency_warm_up(count) + count)]
-        return statistics.median(times[-count:]) * 1e3
+    def latencies(self, records: Iterable[Record], marks: Sequence[bytes]) -> Iterator[float]:
+        """In seconds, with one record in flight. Each is sent when its time is asked for."""
+        return (self.seconds([record], marks, 1) for record in records)
+
+
+def median_millis(sides: Mapping[str, Iterator[float]], count: int) -> dict[str, float]:
+    """Of each side's last `count` latencies. They take turns, so that a slow spell of the machine falls on all."""
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    while turn := [(name, it) for name, side in sides.items() for it in itertools.islice(side, _TURN)]:
+        for name, seconds in turn:
+            times[name].append(seconds)
+    return {name: statistics.median(taken[-count:]) * 1e3 for name, taken in times.items()}

@@ -5,9 +5,10 @@ from benchmarks.broker import Broker
 from benchmarks.deployment import KafkaDeployment, on_kafka
 from benchmarks.lab import Lab
 from benchmarks.measures import Figures
-from benchmarks.method import warm_up
+from benchmarks.method import latency_warm_up, warm_up
+from benchmarks.peers.floor import floors
 from benchmarks.runs import ENDS, Runs, drive
-from benchmarks.traffic import Traffic
+from benchmarks.traffic import Traffic, median_millis
 from benchmarks.workloads import Workload
 
 
@@ -35,8 +36,15 @@ def synced(lab: Lab) -> Figures:
 
 
 def latency(lab: Lab) -> Figures:
+    """Ours, by turns with the two floors."""
     runs, samples = Runs(), lab.size(sizes.KAFKA_LATENCY_SAMPLES)
-    with on_kafka(lab, "checkout") as deployment, deployment.traffic() as traffic:
-        median = traffic.median_millis(lambda count: runs.starts(workloads.CHECKOUT, count), ENDS, samples)
+    count = latency_warm_up(samples) + samples
+    with (
+        on_kafka(lab, "checkout") as deployment,
+        deployment.traffic() as traffic,
+        floors(lab, lab.shared(servers.kafka), count) as sides,
+    ):
+        ours = traffic.latencies(runs.starts(workloads.CHECKOUT, count), ENDS)
+        medians = median_millis({"p50": ours, **sides}, samples)
         runs.check(deployment.events())
-    yield "p50", median
+    yield from medians.items()

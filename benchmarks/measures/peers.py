@@ -7,7 +7,6 @@ from benchmarks.deposits import DEPOSITED, Deposits
 from benchmarks.lab import Lab
 from benchmarks.measures import Figures
 from benchmarks.peers import install
-from benchmarks.peers.floor import floor_millis
 from benchmarks.processes import HOST, Server, figures_of
 from benchmarks.traffic import Traffic
 from scripts.kafka import free_ports
@@ -69,7 +68,3 @@ def quix(lab: Lab) -> Figures:
         seconds = traffic.seconds(deposits.warm(traffic, count), DEPOSITED, count)
         deposits.check(broker, app)
     yield "rate", count / seconds
-
-
-def floor(lab: Lab) -> Figures:
-    yield from floor_millis(lab, lab.shared(servers.kafka), lab.size(sizes.KAFKA_LATENCY_SAMPLES)).items()
