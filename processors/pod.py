@@ -55,6 +55,9 @@ class Pod:
         self._clock = clock
         self._random = random or Random()
         self._now = 0
+        self._begun = False  # whether the lease has started on the next commit
+        self._alone: str | None = None  # the action that the last turn started, if it started only one
+        self._instant: set[str] = set()  # the actions that ended at once when they last ran alone
         self._tasks_per_record = 1.0
         self._seconds_per_record = 0.0
         self._locate: Callable[[str], int] = (
@@ -72,6 +75,8 @@ class Pod:
         poll = self._poll(timeout)
         self._now = max(self._now, self._clock())
         self._reassign(poll)
+        if poll.records:
+            self._begin(poll.records[0].partition)
         for partition in self.owned.values():
             partition.tx.now = self._now
 
@@ -96,7 +101,10 @@ class Pod:
     def _poll(self, timeout: float) -> Poll:
         self.slots.outcomes += self._runner.collect()
         busy = self._runner.busy()
-        if any(self._locate(outcome.run_id) in self.owned for outcome in self.slots.outcomes):
+        if self._alone is not None:
+            (self._instant.discard if busy else self._instant.add)(self._alone)
+            self._alone = None
+        if self._begun or any(self._begin(self._locate(outcome.run_id)) for outcome in self.slots.outcomes):
             timeout = 0
         elif timeout:
             until_due = (self.wake_at - max(self._now, self._clock())) / 1000
@@ -104,6 +112,13 @@ class Pod:
             if busy or self.slots.outcomes:
                 timeout = min(timeout, _TIMEOUT_SECONDS)
         return self._lease.poll(timeout, 0 if self.draining else self._batch(), alert=busy)
+
+    def _begin(self, number: int) -> bool:
+        """Tells the lease that a partition has work, if it is ours. Gives whether it is."""
+        partition = self.owned.get(number)
+        if partition is not None and not self._begun and self._lease.begin(number):
+            self._begun = partition.touched = True
+        return partition is not None
 
     def _batch(self) -> int:
         """As much input as is likely to find free slots and to be applied soon. Other tasks go through their topic."""
@@ -156,7 +171,7 @@ class Pod:
                 outputs += produced
                 partition.next_due = min(partition.next_due, tx.earliest or NEVER)
                 partition.touched, tx.earliest = False, None
-        tasks = self.slots.end_turn()
+        tasks, self._begun = self.slots.end_turn(), False
         if not outputs and not changes:
             return False
 
@@ -174,6 +189,10 @@ class Pod:
 
         # 3. Only now may an action start.
         self.slots.outcomes = unplaced
+        if len(tasks) == 1:
+            self._alone = tasks[0].action
+            if self._alone in self._instant:  # its outcome will be here before the commit needs it
+                self._begin(self._locate(tasks[0].run_id))
         if tasks:
             self._runner.submit(tasks)
         return True

@@ -76,6 +76,9 @@ class Lease(Protocol):
     def expects(self, partition: int) -> bool:
         """Whether a partition that isn't ready may soon be: it is being restored, or a rebalance is under way."""
 
+    def begin(self, partition: int) -> bool:
+        """Offers the host a head start on the next commit. If it takes that, `commit` must follow without a wait."""
+
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
         """Commits outputs, changes and the offsets of all polled records together, then writes the stores.
 

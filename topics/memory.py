@@ -146,6 +146,9 @@ class MemoryLease:
     def expects(self, partition: int) -> bool:
         return True
 
+    def begin(self, partition: int) -> bool:
+        return False
+
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
         self._committed.update(self._cursor.positions())
         for partition, (records, timers) in changes.items():

@@ -78,6 +78,7 @@ class FaultyLease:
         self._positions = {}
         self._aborted = False
         self._abort_rate = log.agenda.random.choice((0, 0, 0.03, 0.15))
+        self._begins_early = log.agenda.chance(0.5)
 
     def _fenced(self):
         return [number for number, store in self._stores.items() if self._log.state[number] is not store]
@@ -127,6 +128,9 @@ class FaultyLease:
 
     def expects(self, partition):
         return self._log.owners[partition] is self
+
+    def begin(self, partition):
+        return self._begins_early
 
     def commit(self, outputs, changes):
         log, agenda = self._log, self._log.agenda

@@ -1,8 +1,7 @@
 """A pod's partitions on Kafka: each is assigned, taken over, restored, claimed, and only then read."""
 
-import functools
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sagastream.schemas.durations import wall_clock
@@ -11,17 +10,17 @@ from sagastream.state.store import Changes, Rows, Store
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
-from sagastream.topics.kafka.changelog import BOOKMARK, read_bookmark, write_bookmark
+from sagastream.topics.kafka.changelog import BOOKMARK, write_bookmark
 from sagastream.topics.kafka.clients import logger
-from sagastream.topics.kafka.feed import Feed, passed_by_retention
+from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.group import Group
 from sagastream.topics.kafka.horizon import Horizons
 from sagastream.topics.kafka.intake import Intake
-from sagastream.topics.kafka.restore import Restore
+from sagastream.topics.kafka.succession import Succession
 from sagastream.topics.kafka.tables import Checkpoint, Tables
-from sagastream.topics.kafka.takeover import Takeover, inputs_of, new_pod_id, take_over
+from sagastream.topics.kafka.takeover import inputs_of, new_pod_id
 from sagastream.topics.kafka.transactions import Transactions
-from sagastream.topics.kafka.waiting import Bell, Errand
+from sagastream.topics.kafka.waiting import Bell
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
 
 _LAG_EVERY_SECONDS = 0.25
@@ -30,23 +29,20 @@ _CATCH_UP_EVERY_SECONDS = 2.0
 
 class KafkaLease:
     def __init__(self, catalog: Catalog, topics: Sequence[str], folder: Path) -> None:
-        self._catalog = catalog
         self._ids = {name: topic.id for name, topic in catalog.ensure(topics).items()}
-        self._tombstone_retention = int(catalog.check_settings(topics)[names.CHANGELOG]["delete.retention.ms"])
+        tombstone_retention = int(catalog.check_settings(topics)[names.CHANGELOG]["delete.retention.ms"])
         self._tables = Tables(folder)
-        self._restore = Restore(catalog, self._tables)
         self._feed = Feed(catalog)
         self._intake = Intake(catalog, self._feed)
         self._horizons = Horizons(catalog, self._feed)
         self._transactions = Transactions(catalog, topics, new_pod_id(catalog.app, self._tables.folder))
+        self._succession = Succession(catalog, self._tables, self._transactions.id, self._ids, tombstone_retention)
         self._bell = Bell()
 
-        self._waiting: set[int] = set()  # assigned, and not yet ready
-        self._asking: Errand[Takeover] | None = None
-        self._takeover: Takeover | None = None
         self._ready: set[int] = set()
         self._committed: Offsets = {}
         self._lost: set[int] = set()
+        self._begun: int | None = None  # the partition that the open transaction has written to
         self._lag = Lag(0, 0, False)
         self._lag_due = self._catch_up_due = 0.0
         self._group = Group(
@@ -60,7 +56,7 @@ class KafkaLease:
 
     def poll(self, timeout: float, limit: int, *, alert: bool) -> Poll:
         try:
-            return self._poll(timeout, limit, alert or bool(self._waiting) or self._group.places is None)
+            return self._poll(timeout, limit, alert or bool(self._succession.waiting) or self._group.places is None)
         except UsageError as error:
             raise Halted(str(error)) from None
         except KeyboardInterrupt:  # it can drop records that the feed counts as handed out
@@ -76,7 +72,7 @@ class KafkaLease:
             gained: dict[int, Store] = {}
             try:
                 self._commit_unseen_input()
-                if self._waiting:
+                if self._succession.waiting:
                     restoring, gained = self._advance()
             except Aborted:
                 pass  # reported as a loss
@@ -103,13 +99,12 @@ class KafkaLease:
 
     def _start_over(self) -> None:
         """Drops all that isn't committed. Whatever is assigned is then taken over like anyone else's."""
+        if self._begun is not None:
+            self._begun = None
+            self._transactions.abandon()
         self._lost |= self._ready
         self._ready, self._committed = set(), {}
-        self._waiting = {partition for _, partition in self._group.places or ()}
-        if self._asking is not None:
-            self._asking.cancel()
-        self._asking = self._takeover = None
-        self._restore.cancel()
+        self._succession.start_over({partition for _, partition in self._group.places or ()})
         self._intake.clear()
         self._horizons.clear()
         self._lag = Lag(0, 0, False)
@@ -118,44 +113,33 @@ class KafkaLease:
 
     def _advance(self) -> tuple[bool, dict[int, Store]]:
         """One step towards ready: whether there is more to do at once, and the partitions that got there."""
-        if self._takeover is None:
-            # The producer comes first, since starting it settles a commit whose result was unknown.
-            if self._asking is None and self._transactions.ready():
-                self._asking = Errand(
-                    functools.partial(take_over, self._catalog, self._transactions.id, sorted(self._waiting))
-                )
-            self._takeover = self._asking.result() if self._asking else None
-            if self._takeover is None:
-                return False, {}
-            self._restore.begin(self._takeover.spans, self._tombstone_retention)
-        busy, restored = self._restore.step(0)
-        if restored:
-            self._claim(self._takeover, restored)
-        return busy, {partition: self._tables.store(partition) for partition in restored}
-
-    def _claim(self, takeover: Takeover, partitions: Collection[int]) -> None:
-        """Signs the offsets with our transactional id, for the next owner to fence, and starts reading from them."""
-        starts = {}
-        for place in inputs_of(partitions):
-            topic, partition = place
-            stored = self._tables.store(partition).get(BOOKMARK)
-            known = [takeover.committed[place].offset] if place in takeover.committed else []
-            if stored is not None and self._ids[topic] in (bookmark := read_bookmark(stored)):
-                known.append(bookmark[self._ids[topic]])
-            # An operator may move the group's offset forward. Moving it back would apply input twice.
-            starts[place] = max(known, default=takeover.oldest[place])
-            if starts[place] < takeover.oldest[place]:
-                raise passed_by_retention(f"{self._catalog.full_name(topic)} partition {partition}", starts[place])
-        if any(takeover.committed.get(place) != (at, self._transactions.id) for place, at in starts.items()):
-            self._transact((), {}, starts)
+        # The producer comes first, since starting it settles a commit whose result was unknown.
+        if not self._transactions.ready():
+            return False, {}
+        busy, starts = self._succession.step()
+        if not starts:
+            return busy, {}
+        if not self._succession.signed(starts):
+            self._transact((), {}, starts)  # with our transactional id, for the next owner to fence
         self._committed.update(starts)
         self._feed.add(starts)
-        self._waiting.difference_update(partitions)
-        self._ready.update(partitions)
+        gained = {partition: self._tables.store(partition) for _, partition in starts}
+        self._ready.update(gained)
         self._lag_due = 0
+        return busy, gained
+
+    def begin(self, partition: int) -> bool:
+        """Repeats the partition's last bookmark, which changes nothing."""
+        if self._begun is None and partition in self._ready and not self._succession.waiting:
+            bookmark = self._bookmark(partition, self._committed)
+            self._begun = partition if self._transactions.begin(partition, BOOKMARK, bookmark) else None
+        return self._begun == partition
+
+    def _bookmark(self, partition: int, offsets: Offsets) -> bytes:
+        return write_bookmark({self._ids[topic]: offsets[topic, partition] for topic in names.INPUTS})
 
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
-        touched = self._intake.partitions.union(changes)
+        touched = self._intake.partitions.union(changes, () if self._begun is None else [self._begun])
         if not touched <= self._ready:
             self._start_over()
             raise Aborted(f"partitions {sorted(touched - self._ready)} aren't this pod's")
@@ -171,9 +155,8 @@ class KafkaLease:
             moved = {place: positions[place] for place in places if positions[place] != self._committed[place]}
             offsets.update(moved or {places[0]: positions[places[0]]})
             rows = changes[partition].records if partition in changes else {}
-            if moved or rows:
-                bookmark = write_bookmark({self._ids[place[0]]: positions[place] for place in places})
-                records[partition] = {**rows, BOOKMARK: bookmark}
+            if moved or rows or partition == self._begun:
+                records[partition] = {**rows, BOOKMARK: self._bookmark(partition, positions)}
 
         # 2. One transaction holds the changelog, the outputs and the offsets.
         at = wall_clock()
@@ -186,7 +169,7 @@ class KafkaLease:
         self._tables.write([*records.items(), *((it, changes[it].timers) for it in changes)], checkpoints)
 
     def _transact(self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Offsets) -> dict[int, int]:
-        began = time.monotonic()
+        began, self._begun = time.monotonic(), None
         try:
             return self._transactions.commit(outputs, records, offsets, self._group.generation)
         except UsageError as error:
@@ -205,20 +188,20 @@ class KafkaLease:
         return self._horizons.of(partition, self._ready, now) if partition in self._ready else 0
 
     def expects(self, partition: int) -> bool:
-        return self._group.places is None or partition in self._waiting
+        return self._group.places is None or partition in self._succession.waiting
 
     def lag(self) -> Lag:
         return self._lag
 
     def _measure_lag(self) -> None:
-        if self._restore or time.monotonic() >= self._lag_due:
+        if self._succession.backlog() or time.monotonic() >= self._lag_due:
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
-            ready = self._group.places is not None and not self._waiting
-            self._lag = Lag(self._feed.lag(), self._restore.backlog(), ready)
+            ready = self._group.places is not None and not self._succession.waiting
+            self._lag = Lag(self._feed.lag(), self._succession.backlog(), ready)
 
     def close(self) -> None:
         self._start_over()
-        for part in (self._transactions, self._group, self._feed, self._restore, self._tables):
+        for part in (self._transactions, self._group, self._feed, self._succession, self._tables):
             part.close()
 
 

@@ -22,9 +22,10 @@ _LONGEST_TIMEOUT = 120_000
 _READY_SECONDS = 1.0
 # Records go first, so that registering their partitions overlaps with sending the offsets. But while the broker is
 # still finishing the previous transaction, librdkafka retries that after a fixed 20 ms, and the offsets after 1 ms.
-# So where commits are seen to pay that price often, the offsets go first for a while.
+# So where commits are seen to pay that price often, the offsets go first for a while. And unless they seldom do, a
+# transaction that follows another closely isn't begun early.
 _REGISTER_RETRY_SECONDS = 0.02
-_OFTEN, _CAUTIOUS_COMMITS = 8, 50
+_OFTEN, _SELDOM, _CAUTIOUS_COMMITS = 8, 40, 50
 # librdkafka registers them from a timer of 1 ms, but sleeps for whole milliseconds after each thing that it is asked.
 # A commit that is asked for just before the timer is due would delay it by another; one just after makes it fire.
 REGISTER_SECONDS = 0.00103
@@ -38,7 +39,8 @@ class Transactions:
         self._deputy = Deputy()
         self._ended = 0.0
         self._cautious_commits = 0
-        self._prompt_commits = _OFTEN  # since the last that paid for a retry
+        self._prompt_commits = _SELDOM  # since the last that paid for a retry
+        self._registered_at: float | None = None  # of a transaction that `begin` has opened
         self._topics = Destinations(catalog)
         self._expected = [self._topics[name] for name in topics]
         self._producer = Errand(self._open)
@@ -61,11 +63,27 @@ class Transactions:
                 producer.poll(0)  # its log lines queue up until they are served
         return producer is not None
 
+    def begin(self, partition: int, key: bytes, state: bytes) -> bool:
+        """Opens the next transaction with one changelog record, so that the client's timer runs while the pod works."""
+        close_behind = time.monotonic() - self._ended < _REGISTER_RETRY_SECONDS
+        producer = self._producer.result()
+        if producer is None or (close_behind and self._prompt_commits < _SELDOM):
+            return False
+        with contextlib.suppress(KafkaException):  # the commit fails with the same error
+            producer.begin_transaction()
+            self._registered_at = time.monotonic() + REGISTER_SECONDS
+            producer.produce(self._topics[CHANGELOG], frame(state), key, partition)
+        return self._registered_at is not None
+
     def commit(
         self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Offsets, generation: object
     ) -> dict[int, int]:
         """Gives the changelog offset of each partition's last record. After `Aborted`, call `replace`."""
-        producer = self._producer.result(_READY_SECONDS)
+        patience = _READY_SECONDS
+        if self._registered_at is not None and time.monotonic() - self._registered_at > self.timeout / 4000:
+            self.abandon()  # a slow turn has used up time that the commit may need
+            patience = self.timeout / 1000
+        producer = self._producer.result(patience)
         if producer is None:
             raise Aborted("Kafka is unavailable")
         began = time.monotonic()
@@ -74,10 +92,12 @@ class Transactions:
         offsets_first = close_behind and self._cautious_commits > 0
         last: dict[int, int] = {}
         try:
-            producer.begin_transaction()
+            registered_at, self._registered_at = self._registered_at, None
+            if registered_at is None:
+                producer.begin_transaction()
             if offsets_first:
                 self._send_offsets(producer, offsets, generation, deadline)
-            registered_at = time.monotonic() + REGISTER_SECONDS
+            registered_at = registered_at or time.monotonic() + REGISTER_SECONDS
             self._write_changelog(producer, records, last)
             self._write_outputs(producer, outputs)
             if not offsets_first:
@@ -138,8 +158,14 @@ class Transactions:
     def replace(self, *, more_time: bool) -> None:
         """After any failure. An old producer's late commit could otherwise land on its next transaction."""
         usual = self._catalog.settings.transaction_timeout
-        if (producer := self._producer.result()) is not None:
+        if self._producer.result() is not None:
             self.timeout = max(usual, min(2 * self.timeout, _LONGEST_TIMEOUT)) if more_time else usual
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Gives up the open transaction, without waiting: the next producer's start aborts it."""
+        self._registered_at = None
+        if (producer := self._producer.result()) is not None:
             producer.purge(blocking=False)
             self._producer = Errand(self._open)
 

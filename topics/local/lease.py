@@ -63,6 +63,9 @@ class LocalLease:
     def expects(self, partition: int) -> bool:
         return False
 
+    def begin(self, partition: int) -> bool:
+        return False
+
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
         assert self._journal is not None, "a lease that stands by has nothing to commit to"
         try:

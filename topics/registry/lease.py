@@ -77,6 +77,9 @@ class RegistryLease:
     def expects(self, partition: int) -> bool:
         return self._lease is not None and self._lease.expects(partition)
 
+    def begin(self, partition: int) -> bool:
+        return self._lease is not None and self._lease.begin(partition)
+
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
         if self._lease is not None:
             framed = self._outputs.framed

@@ -14,7 +14,7 @@ from sagastream.schemas.errors import Halted
 from sagastream.topics.kafka import takeover
 from sagastream.topics.kafka.clients import Clients
 from sagastream.topics.log import Aborted
-from sagastream.topics.names import DEAD_LETTERS, EVENTS, INTENTS, OUTCOMES, SIGNALS
+from sagastream.topics.names import CHANGELOG, DEAD_LETTERS, EVENTS, INTENTS, OUTCOMES, SIGNALS
 
 
 def test_a_zombie_cannot_commit_even_a_turn_that_consumed_nothing(site, monkeypatch):
@@ -216,3 +216,62 @@ def test_offsets_that_are_never_answered_abort_the_turn(site, monkeypatch):
     pod.lease.commit([to(EVENTS, b"kept")], {0: put(b"rkept")})
     assert keys_of(pod.stores[0]) == [b"rkept"]
     until(lambda: values(everything(pod.log, EVENTS)) == [b"kept"])
+
+
+def test_a_commit_that_was_begun_early_holds_the_whole_turn(site):
+    pod = site.pod().ready()
+    pod.log.append([to(INTENTS, b"input")])
+    pod.take(1)
+    assert pod.lease.begin(1)
+    pod.lease.commit([to(EVENTS, b"done")], {0: put(b"ra")})
+    assert values(everything(pod.log, EVENTS)) == [b"done"]
+    assert [keys_of(store) for store in pod.log.stores()] == [[b"ra"], []]
+    pod.close()
+    pod.log.append([to(INTENTS, b"next")])
+    assert site.pod("other").take(1) == [b"next"]
+
+
+def test_a_turn_that_was_begun_early_may_outlast_the_transaction_timeout(site):
+    pod = site.pod(transaction_timeout="3s").ready()
+    assert pod.lease.begin(0)
+    until(lambda: pod.log.ends([CHANGELOG])[CHANGELOG, 0] == 2)  # its record, and the marker of the broker's abort
+    pod.lease.commit([to(EVENTS, b"slow")], {0: put(b"rslow")})
+    assert values(everything(pod.log, EVENTS)) == [b"slow"]
+    assert [keys_of(store) for store in pod.log.stores()] == [[b"rslow"], []]
+
+
+def test_a_rebalance_ends_a_commit_that_was_only_begun(site):
+    first = site.pod(transaction_timeout="10m").ready()
+    assert first.lease.begin(0)
+    until(lambda: first.log.ends([CHANGELOG])[CHANGELOG, 0])
+    second = site.pod("other")
+    first.until(lambda: second.poll() and len(first.stores) == len(second.stores) == 1)
+    for pod in (first, second):
+        pod.lease.commit([], {partition: put(b"rnew") for partition in pod.stores})
+    assert [keys_of(store) for store in first.log.stores()] == [[b"rnew"], [b"rnew"]]
+
+
+def test_a_zombie_cannot_finish_a_commit_that_it_began_as_the_owner(site):
+    zombie = site.process(
+        """
+        from sagastream.topics.log import Aborted
+        pod = Pod(log).ready()
+        assert pod.lease.begin(0)
+        until(lambda: log.ends(["changelog"])["changelog", 0])
+        print("begun")
+        input()
+        try:
+            pod.lease.commit([to("events", b"late")], {0: put(b"rzombie")})
+        except Aborted:
+            print("aborted")
+        """,
+        disk="zombie",
+    )
+    assert zombie.stdout.readline() == "begun\n"
+    zombie.send_signal(signal.SIGSTOP)
+    heir = site.pod().ready()
+    zombie.send_signal(signal.SIGCONT)
+    assert zombie.communicate("\n", PATIENCE)[0] == "aborted\n"
+    heir.lease.commit([to(EVENTS, b"heir")], {0: put(b"rheir")})
+    assert values(everything(heir.log, EVENTS)) == [b"heir"]
+    assert [keys_of(store) for store in heir.log.stores()] == [[b"rheir"], []]

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.kafka import STATE, keys_of, put, to
-from support.logs import everything
+from support.logs import everything, until
 
 from sagastream.schemas import wire
 from sagastream.schemas.errors import Halted
@@ -203,6 +203,20 @@ def test_two_pods_share_a_state_folder_and_the_partitions(site):
     second = site.pod()
     first.until(lambda: second.poll() and len(first.stores) == len(second.stores) == 1)
     assert {it: keys_of(store) for it, store in (first.stores | second.stores).items()} == {0: [b"r0"], 1: [b"r1"]}
+
+
+def test_a_restarted_pod_gets_its_own_partitions_back(site):
+    pods = {disk: site.pod(disk, partitions=4) for disk in "abcd"}
+
+    def shares():
+        until(lambda: {pod.poll() and len(pod.stores) for pod in pods.values()} == {1})
+        return {disk: list(pod.stores) for disk, pod in pods.items()}
+
+    before = shares()
+    for disk in "abc":
+        pods[disk].close()
+        pods[disk] = site.pod(disk, partitions=4)
+        assert shares() == before
 
 
 def test_stores_never_show_half_a_transaction(site, monkeypatch):
