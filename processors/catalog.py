@@ -1,13 +1,13 @@
 """An app's definitions as the engine sees them: its actions, workflows, listeners, entities and defaults."""
 
-import difflib
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 from sagastream.processors.entities.model import Model
+from sagastream.processors.spelling import suggestion
 from sagastream.schemas.errors import NotDeployed, UsageError
 from sagastream.schemas.events import LIFECYCLE_TYPES, Event
 from sagastream.schemas.intents import IntentSignature
@@ -147,11 +147,6 @@ class Catalog:
             if ("" if known is None else str(known)) == str(version):  # a command line can't tell 2 from "2"
                 return workflow
         raise NotDeployed(f"workflow {name} has no version {version!r:.100}; it has {list(versions)}")
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name[:100], list(known), n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
 
 
 def one_of(option: str, value: str, choices: Any) -> str:

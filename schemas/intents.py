@@ -20,8 +20,19 @@ _read_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 def encode_input(given: object) -> bytes:
     """An intent's input as JSON. A `Decimal` is a number with all its digits, which every numeric type takes."""
-    data = ANY.encode(given)
-    return msgspec.json.encode(_with_numbers(given, _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
+    return _as_input(ANY.encode(given), lambda: given)
+
+
+def stored_as_input(data: bytes, codec: Codec) -> bytes:
+    """A stored value, as `encode_input` would write it. One that no longer fits its type is left as it is."""
+    try:
+        return _as_input(data, lambda: codec.decode(data))
+    except InvalidInput:
+        return data
+
+
+def _as_input(data: bytes, value: Callable[[], object]) -> bytes:
+    return msgspec.json.encode(_with_numbers(value(), _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
 
 
 def _with_numbers(given: Any, written: Any) -> Any:

@@ -16,9 +16,9 @@ from sagastream.processors.catalog import (
     Version,
     Workflow,
     one_of,
-    suggestion,
 )
 from sagastream.processors.entities.model import Model
+from sagastream.processors.spelling import suggestion
 from sagastream.schemas.durations import Duration, millis
 from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.errors import UsageError

@@ -9,7 +9,7 @@ from sagastream import engine, hosts
 from sagastream.app import App
 from sagastream.client import Client
 from sagastream.operations import lists
-from sagastream.processors.catalog import suggestion
+from sagastream.processors.spelling import suggestion
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.settings import PREFIX, Settings
 from sagastream.session import Session

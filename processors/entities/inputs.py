@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import Misfit, Type
+from sagastream.processors.spelling import advice
 from sagastream.schemas.errors import Rejected
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode

@@ -15,9 +15,9 @@ from sagastream.processors.entities.queries import Query
 from sagastream.processors.entities.records import Entity
 from sagastream.processors.entities.rules import FAULTS, Frame, Getter, Rule
 from sagastream.processors.entities.sagas import Saga
-from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import Misfit, Type, clone
 from sagastream.processors.entities.values import NUMBERS, RuleError, as_text, show
+from sagastream.processors.spelling import advice
 from sagastream.schemas.entity_messages import decode_exact
 from sagastream.schemas.errors import InvalidInput, NotDeployed
 from sagastream.schemas.settings import Settings

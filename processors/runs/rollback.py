@@ -24,6 +24,7 @@ from sagastream.processors.runs.records import (
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.tx import to_json
 from sagastream.schemas.errors import Failure, InvalidInput
+from sagastream.schemas.intents import stored_as_input
 from sagastream.schemas.messages import Resume
 
 
@@ -120,7 +121,8 @@ def start_undo(run: Run, step: Step) -> Step:
     assert undo is not None
     args = undo.args
     if undo.result_as and step.result is not None:
-        members = [to_json(name) + b":" + step.result for name in undo.result_as]
+        result = _result_for(run, step, undo.action, step.result)
+        members = [to_json(name) + b":" + result for name in undo.result_as]
         args = b"{%b}" % b",".join(members + [args[1:-1]] * (args != b"{}"))
     compensation = run.add(COMPENSATION, undo.action, args)
     undo.state, undo.step, undo.blind = RUNNING, compensation.number, step.result is None
@@ -131,6 +133,16 @@ def start_undo(run: Run, step: Step) -> Step:
     run.emit("compensation.started", {"step": step.number, "action": undo.action, "undoes": step.name})
     actions.begin(run, compensation)
     return compensation
+
+
+def _result_for(run: Run, step: Step, undo: str, result: bytes) -> bytes:
+    """An intent takes a decimal as a number, and only the step's return type tells a stored one from text."""
+    catalog = run.catalog
+    if (action := catalog.actions.get(undo)) is None or not action.intent:
+        return result
+    sources = catalog.workflows.get(step.name, {}).values() if step.kind == CHILD else [catalog.actions.get(step.name)]
+    forms = {stored_as_input(result, source.signature.result) for source in sources if source is not None}
+    return forms.pop() if len(forms) == 1 else result
 
 
 def undo_ended(run: Run, compensation: Step) -> None:

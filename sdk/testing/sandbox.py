@@ -12,9 +12,10 @@ from sagastream import lifespans
 from sagastream.app import App
 from sagastream.client import Client, RunHandle
 from sagastream.operations.runs import RunRef
-from sagastream.processors.catalog import REGISTERED, Catalog, suggestion
+from sagastream.processors.catalog import REGISTERED, Catalog
 from sagastream.processors.downstream.listeners import Audience
 from sagastream.processors.pod import Pod
+from sagastream.processors.spelling import suggestion
 from sagastream.processors.workers.attempt import running
 from sagastream.processors.workers.event_loop import shared_loop
 from sagastream.schemas import wire

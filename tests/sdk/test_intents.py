@@ -89,6 +89,32 @@ def test_a_workflow_sends_decimals_alike(app):
         assert_kept(box)
 
 
+@pytest.mark.parametrize("kind", ["action", "child"])
+@pytest.mark.parametrize("name", [*Weighing.model_fields])
+def test_an_undo_sends_the_decimals_of_a_result_alike(app, kind, name):
+    given = dict(Weighing())
+    returns = Weighing.model_fields[name].annotation
+
+    @app.action
+    async def measure() -> returns:
+        return given[name]
+
+    @app.workflow
+    async def measuring(ctx) -> returns:
+        return given[name]
+
+    @app.workflow
+    async def weigh(ctx) -> None:
+        step = ctx.action(measure) if kind == "action" else ctx.child(measuring)
+        await step.compensate_with(app.intent("WEIGH"), **given | {name: sagastream.RESULT})
+        raise RuntimeError("too heavy")
+
+    with Sandbox(app) as box:
+        with pytest.raises(sagastream.RunFailed):
+            box.start(weigh).result()
+        assert_kept(box)
+
+
 @pytest.mark.parametrize("price", ["1E+399", "1E-399", "-0.10", "5E+3"])
 def test_a_decimal_keeps_its_digits_at_any_size(app, price):
     with Sandbox(app) as box:

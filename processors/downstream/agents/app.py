@@ -11,13 +11,14 @@ import msgspec
 from faust.types import Message
 from yarl import URL
 
-from sagastream.processors.catalog import Catalog, suggestion
+from sagastream.processors.catalog import Catalog
 from sagastream.processors.downstream.agents.credentials import credentials
 from sagastream.processors.downstream.agents.retries import Agent
 from sagastream.processors.downstream.agents.streams import InHand, Stream
 from sagastream.processors.downstream.agents.topics import Topic, event_schema, row_schema
 from sagastream.processors.downstream.agents.transport import Transport
 from sagastream.processors.inbox import RETRY_SECONDS
+from sagastream.processors.spelling import suggestion
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Failure, Unavailable, UsageError
 from sagastream.schemas.settings import Settings, kafka_properties

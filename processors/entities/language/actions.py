@@ -12,8 +12,8 @@ from sagastream.processors.entities.language.roots import constant
 from sagastream.processors.entities.language.syntax import Path
 from sagastream.processors.entities.model import Action
 from sagastream.processors.entities.rules import Getter, in_order
-from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.types import ANY
+from sagastream.processors.spelling import advice
 
 PHASES = ("preflight", "core", "side_effects")
 

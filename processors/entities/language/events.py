@@ -8,7 +8,7 @@ from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.reading import read_value
 from sagastream.processors.entities.language.syntax import Literal
 from sagastream.processors.entities.rules import Op, in_order
-from sagastream.processors.entities.spelling import nearest
+from sagastream.processors.spelling import nearest
 
 
 def declare_event(program: Program, name: str, key: Node, node: Node) -> None:

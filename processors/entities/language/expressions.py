@@ -14,8 +14,8 @@ from sagastream.processors.entities.language.reading import FUNCTION_NAMES, read
 from sagastream.processors.entities.language.roots import compile_path, constant, reads_scalar
 from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Object, Operation, Path, Placed
 from sagastream.processors.entities.rules import Frame, Getter
-from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.values import CONTAINERS
+from sagastream.processors.spelling import advice
 
 _SCANNED_A_UNIT = 4  # a scan of a list is cheaper than a loop of rules over it
 _OF_INTEGERS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}

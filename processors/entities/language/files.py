@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sagastream.processors.entities.language.documents import read_documents
 from sagastream.processors.entities.language.nodes import Node, Report, claim
-from sagastream.processors.entities.spelling import advice
+from sagastream.processors.spelling import advice
 
 MANIFEST = "app.causet"
 SUFFIXES = (".yaml", ".yml", ".causet")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sagastream.processors.entities.problems import Problem
-from sagastream.processors.entities.spelling import advice, nearest
 from sagastream.processors.entities.values import NUMBERS
+from sagastream.processors.spelling import advice, nearest
 
 
 @dataclass

@@ -13,7 +13,7 @@ from sagastream.processors.entities.language.reading import is_expression, read_
 from sagastream.processors.entities.language.syntax import Object
 from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
-from sagastream.processors.entities.spelling import advice
+from sagastream.processors.spelling import advice
 from sagastream.schemas.errors import Rejected
 
 Fields = dict[str, Node]

@@ -13,8 +13,8 @@ from sagastream.processors.entities.language.syntax import Expression, Literal, 
 from sagastream.processors.entities.language.tables import TableDraft, declare_table
 from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op, Sum
-from sagastream.processors.entities.spelling import advice
 from sagastream.processors.entities.values import RuleError
+from sagastream.processors.spelling import advice
 from sagastream.schemas.tables import Table
 
 _KEEP = object()

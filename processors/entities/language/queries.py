@@ -11,7 +11,7 @@ from sagastream.processors.entities.language.reading import read_amount, read_va
 from sagastream.processors.entities.language.syntax import Expression, needed_paths
 from sagastream.processors.entities.language.tables import BUILT_IN, descends, known_column
 from sagastream.processors.entities.queries import Filter, Query
-from sagastream.processors.entities.spelling import advice
+from sagastream.processors.spelling import advice
 from sagastream.schemas.tables import Operator, Table
 
 _OPERATORS: dict[str, Operator] = {name: name for name in typing.get_args(Operator)}

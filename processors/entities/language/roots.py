@@ -8,7 +8,7 @@ from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import ENVELOPE, ROOTS, Scope
 from sagastream.processors.entities.language.syntax import Path
 from sagastream.processors.entities.rules import Frame, Getter
-from sagastream.processors.entities.spelling import advice, nearest
+from sagastream.processors.spelling import advice, nearest
 
 
 def constant(value: Any) -> Getter:

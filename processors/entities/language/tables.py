@@ -5,7 +5,7 @@ import typing
 from dataclasses import dataclass, field
 
 from sagastream.processors.entities.language.nodes import Node
-from sagastream.processors.entities.spelling import advice
+from sagastream.processors.spelling import advice
 from sagastream.schemas.tables import RUNS, SAGAS, ColumnType, Index, Table
 
 COLUMN_TYPES: dict[str, ColumnType] = {name: name for name in typing.get_args(ColumnType)}

@@ -8,7 +8,7 @@ from typing import Any
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object, Placed
 from sagastream.processors.entities.model import State
-from sagastream.processors.entities.spelling import advice
+from sagastream.processors.spelling import advice
 
 Keys = tuple[str, ...]
 

@@ -16,3 +16,9 @@ def advice(name: str, known: Iterable[str]) -> str:
     if close := nearest(name, options):
         return f"did you mean `{close}`?"
     return f"use one of: {', '.join(options[:40])}" if options else "none is declared"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """To end a sentence with, or nothing."""
+    close = nearest(name, known)
+    return f"; did you mean {close!r}?" if close else ""
