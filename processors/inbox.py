@@ -33,6 +33,7 @@ class _Progress:
     first: int = 0  # the first offset read since the partition was gained
     next: int = 0  # 0 until then, and once it is lost
     suspect: int = 0  # as in `Share.gained`
+    orderly: bool = False  # as in `Share.orderly`
     started_below: int = 0
 
     def safe(self) -> int:
@@ -49,6 +50,7 @@ class Ticket(Struct):
     record: Record
     progress: _Progress
     redelivery: bool  # someone may have started it before
+    orderly: bool  # and if so, didn't die with it
     started: bool = False
     void: bool = False  # its partition was lost before it started, so it is another member's now
 
@@ -152,7 +154,7 @@ class Inbox:
                 self.finish(ticket)
         for place, suspect in share.gained.items():
             progress = self._places.setdefault(place, _Progress())
-            progress.suspect = max(suspect, progress.started_below)
+            progress.suspect, progress.orderly = max(suspect, progress.started_below), place in share.orderly
         tickets = []
         for record in share.records:
             progress, offset = self._places[record.topic, record.partition], record.offset
@@ -160,7 +162,8 @@ class Inbox:
                 progress.first = offset
             progress.next = offset + 1
             if offset not in progress.unfinished and (wanted is None or wanted(record)):
-                ticket = progress.unfinished[offset] = Ticket(record, progress, offset < progress.suspect)
+                ticket = Ticket(record, progress, offset < progress.suspect, progress.orderly)
+                progress.unfinished[offset] = ticket
                 self._room -= _TICKET_BYTES + len(record.value or b"")
                 tickets.append(ticket)
         self._uncommitted |= bool(share.records)

@@ -132,7 +132,7 @@ class Pod:
         for number, store in poll.gained.items():
             name, settings = self._catalog.name, self._settings
             tx = Tx(name, settings, number, store, self.slots, self.stats, self._random, self._locate)
-            tx.now = self._now
+            tx.now, tx.orderly = self._now, number in poll.orderly
             self.owned[number] = Partition(self._catalog, tx, self._partitions, self._cache_bytes())
 
     def _cache_bytes(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from sagastream.processors.quarantine import Quarantine
 from sagastream.processors.workers.runner import Runner
 from sagastream.schemas.messages import Outcome, Task
 
@@ -21,7 +22,7 @@ class Slots:
         self.wanted = 0  # how many were offered in this turn, taken or not
         self.bytes = 0  # of their arguments, which the turn's commit holds too
         self.outcomes: list[Outcome] = []  # collected, and not yet committed
-        self.suspect: Delivery | None = None  # the one task here that may be what kills pods
+        self.suspects: Quarantine[Delivery] = Quarantine()
         self._room: dict[str, int] = {}
         self._held: set[Delivery] | None = None
 
@@ -40,12 +41,21 @@ class Slots:
             self._held.add(_delivery(task))
         return True
 
-    def holds(self, delivery: Delivery | None) -> bool:
+    def holds(self, delivery: Delivery) -> bool:
         """Whether this pod still has the delivery, as it does when it regains a partition that it lost for a moment."""
+        return delivery in self._in_hand()
+
+    def admits_suspect(self, crowd: int) -> bool:
+        self._in_hand()
+        return self.suspects.admits(crowd)
+
+    def _in_hand(self) -> set[Delivery]:
+        """Worked out once a turn, when suspects that have ended also give up their room."""
         if self._held is None:
             running = self.runner.in_hand() if self.runner else ()
             self._held = {*map(_delivery, running), *map(_delivery, self.staged), *map(_delivery, self.outcomes)}
-        return delivery in self._held
+            self.suspects.retain(self._held.__contains__)
+        return self._held
 
     def end_turn(self) -> list[Task]:
         tasks, self.staged, self.kept, self.wanted, self._held = self.staged, [], 0, 0, None

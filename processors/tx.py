@@ -67,6 +67,7 @@ class Tx:
         self.store = store
         self.slots = slots
         self.stats = stats
+        self.orderly = False  # whether the partition's last owner gave it up, and didn't die with it
         self.now = 0  # epoch ms; the same throughout a turn
         self.source: Record | None = None  # the record being handled; None for a local message or a timer
         self.local: deque[Message | Record] = deque()  # to be applied before the next input

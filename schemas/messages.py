@@ -220,7 +220,8 @@ class Claim(Request, tag="claim"):
     step: int
     delivery: int
     redelivery: bool  # an earlier worker may have started it; False promises that nobody has
-    alone: bool = False  # the worker runs no other task that was granted `alone`
+    alone: bool = False  # the worker has made the room that a grant of `alone` asked for
+    orderly: bool = False  # the earlier worker gave the task up, and didn't die with it
 
 
 class Grant(Struct):
@@ -228,6 +229,7 @@ class Grant(Struct):
 
     verdict: Literal["run", "drop", "alone"]
     delivery: int = 0  # the number to run it under
+    crowd: int = 1  # with `alone`: how many such tasks may run at once
 
 
 class Asker(Struct, forbid_unknown_fields=True, gc=False):

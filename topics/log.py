@@ -49,6 +49,7 @@ class Poll(NamedTuple):
     lost: Collection[int]
     gained: Mapping[int, Store]  # restored and ready
     records: Sequence[Record]
+    orderly: Collection[int] = ()  # includes each gained partition whose last owner is known not to have died with it
 
 
 class Lease(Protocol):
@@ -115,6 +116,7 @@ class Share(NamedTuple):
     # For each new place: records below this offset may have been handed to an earlier member that didn't finish them.
     gained: Offsets
     records: Sequence[Record]
+    orderly: Collection[Place] = ()  # includes each new place whose last member is known not to have died with it
 
 
 class Member(Protocol):

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from sagastream.processors import quarantine
 from sagastream.processors.catalog import Action
 from sagastream.processors.runs.records import (
     BLOCKED,
@@ -24,9 +25,6 @@ _COMPENSATION_TRIES = 5
 _LONGEST_BACKOFF = 60_000
 _UNFIT_BACKOFF = 5_000
 _LONGEST_UNFIT_BACKOFF = 300_000
-# A task that has died with two pods may be the cause. It then runs apart from other such tasks,
-# so that those that were only caught in its crashes don't use up their deliveries too.
-_SUSPECT_AFTER = 2
 _SUSPECT_BACKOFF = 250
 
 _NOT_STARTED = ("stale", "unfit")
@@ -53,8 +51,8 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
         step.attempt -= 1
         run.end(step, FAILED, step.error)
         return
-    suspect = step.lost >= _SUSPECT_AFTER
-    if suspect and tx.slots.holds(tx.slots.suspect):
+    crowd = step.lost and quarantine.crowd(step.lost, tx.settings.max_deliveries)
+    if crowd and not tx.slots.admits_suspect(crowd):
         _wait(run, step, _SUSPECT_BACKOFF)
         return
 
@@ -92,8 +90,8 @@ def deliver(run: Run, step: Step, *, by_topic: bool = False) -> None:
         task.blank = list(undone.undo.result_as) if undone.undo.blind else None
     direct = not by_topic and (action.connection or head.connection) == "direct"
     step.direct = tx.dispatch(task, action.queue or head.queue, direct=direct)
-    if suspect and step.direct:
-        tx.slots.suspect = (head.incarnation, step.number, step.delivery)
+    if crowd and step.direct:
+        tx.slots.suspects.add((head.incarnation, step.number, step.delivery), crowd)
 
 
 def report(run: Run, step: Step, outcome: Outcome) -> None:
@@ -155,9 +153,10 @@ def claim(run: Run, step: Step, request: Claim) -> Grant:
             run.end(step, CANCELLED, _stopped())
         return Grant("drop")
     if request.redelivery:
-        if step.lost + 1 >= _SUSPECT_AFTER and not request.alone:
-            return Grant("alone")
-        if not _survives_loss(run, step):
+        crowd = quarantine.crowd(step.lost + (not request.orderly), run.tx.settings.max_deliveries)
+        if crowd and not request.alone:
+            return Grant("alone", crowd=crowd)
+        if not request.orderly and not _survives_loss(run, step):
             return Grant("drop")
         step.delivery += 1
         step.unreported += (step.delivery,)
@@ -171,7 +170,7 @@ def recover(run: Run, step: Step) -> None:
     elif step.direct and not run.tx.slots.holds((run.head.incarnation, step.number, step.delivery)):
         run.change(step)
         bound = step.wake
-        if _survives_loss(run, step):
+        if run.tx.orderly or _survives_loss(run, step):
             deliver(run, step)
             if step.stopping and not step.ended:  # the try goes on, since only its outcome can say whether to undo it
                 step.wake = bound

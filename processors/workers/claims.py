@@ -1,6 +1,6 @@
 """Asking runs whether their old or redelivered tasks should still run.
 
-A run counts each claim of a redelivery as a death, so a claim that is merely slow must not be sent again. An overdue
+A run counts a claim of a redelivery as a death, so a claim that is merely slow must not be sent again. An overdue
 one is followed by a harmless probe along the same path. Only if the probe's answer comes first was the claim lost.
 """
 
@@ -32,7 +32,7 @@ class Job(Struct, eq=False):
     plain: bool  # it needs a thread
     redelivery: bool
     doubtful: bool  # it must be claimed, however fresh it looks
-    alone: bool = False  # it may be what kills workers
+    crowd: int = 0  # if it may be what kills workers, how many such may run at once
 
 
 class _Pending(Struct, eq=False):
@@ -117,4 +117,4 @@ class Claims:
 def _request(pending: _Pending) -> Claim:
     job, task = pending.job, pending.job.task
     incarnation = task.incarnation if pending.answer is None else ""  # a probe is a claim that fits no run
-    return Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.alone)
+    return Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.crowd > 0, job.ticket.orderly)

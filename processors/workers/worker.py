@@ -15,6 +15,7 @@ import msgspec
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.inbox import Inbox, Ticket
+from sagastream.processors.quarantine import Quarantine
 from sagastream.processors.workers.claims import Claims, Job
 from sagastream.processors.workers.executor import Executor
 from sagastream.schemas import wire
@@ -46,8 +47,8 @@ class Worker:
         self._executor = Executor(catalog, settings, wall_clock, self._inbox.wake)
         self._claims = Claims(log, self._inbox.wake)
         self._waiting: defaultdict[str, deque[Job]] = defaultdict(deque)  # by action, so that none blocks another
-        self._suspects: deque[Job] = deque()  # waiting to run alone
-        self._alone: Job | None = None
+        self._suspects: deque[Job] = deque()  # waiting for room in the quarantine
+        self._quarantine: Quarantine[Job] = Quarantine()
         self._running: dict[tuple[str, str, int, int], Job] = {}
         self._held: deque[tuple[int, Ticket, NotDeployed]] = deque()  # with when to give up on a deploy
         self._plain = 0  # plain jobs that are claimed or running
@@ -114,9 +115,9 @@ class Worker:
         self._inbox.send(dead_letter(self._catalog.name, ticket.record, Failure.of(error), now), ticket)
 
     def _start(self, now: int) -> None:
-        while self._suspects and self._alone is None and self._room(self._suspects[0]) > 0:
-            self._alone = self._suspects.popleft()
-            self._claim(self._alone)
+        while self._suspects and self._quarantine.admits((job := self._suspects[0]).crowd) and self._room(job) > 0:
+            self._quarantine.add(self._suspects.popleft(), job.crowd)
+            self._claim(job)
         for action, jobs in list(self._waiting.items()):
             room = self._room(jobs[0])
             if room <= 0:
@@ -166,7 +167,7 @@ class Worker:
                 continue
             self._release(job)
             if grant.verdict == "alone":
-                job.alone = True
+                job.crowd = grant.crowd
                 self._suspects.append(job)
             else:
                 self._inbox.finish(job.ticket)
@@ -186,8 +187,8 @@ class Worker:
 
     def _release(self, job: Job) -> None:
         self._plain -= job.plain
-        if job is self._alone:
-            self._alone = None
+        if job.crowd:
+            self._quarantine.discard(job)
 
     def _collect(self) -> None:
         for outcome in self._executor.collect():
@@ -197,7 +198,7 @@ class Worker:
                 self._release(job)
                 if outcome.status == "stale":
                     job.doubtful = True
-                    (self._suspects if job.alone else self._waiting[job.task.action]).appendleft(job)
+                    (self._suspects if job.crowd else self._waiting[job.task.action]).appendleft(job)
                     continue
                 self._pace += job.plain
             output = names.OUTCOMES, BY_KEY, outcome.run_id.encode(), wire.encode(outcome), None

@@ -66,6 +66,42 @@ def test_an_action_that_kills_its_pod_every_time_fails_and_other_runs_finish(fie
     assert [run_id for run_id, *_ in marks(field)].count(poisoned) == deliveries
 
 
+@pytest.mark.parametrize("action", ["chore", "chore_by_topic"])
+def test_actions_that_outlast_a_deploy_are_not_taken_to_have_died(deploy, action):
+    settings = {"partitions": PARTITIONS, "max_deliveries": 1, "drain_timeout": 0.1}
+    field = deploy(Path(__file__).with_name("apps") / "field.py", **settings)
+
+    def begun_on(pod):
+        return {run_id for run_id, _, process in marks(field) if process == str(pod.process.pid)}
+
+    old = field.start().ready()
+    run_ids = start(field, "errand", 40, actions=[action])
+    eventually(lambda: len(begun_on(old)) == 40)
+    new = field.start()
+    field.events.until(lambda: begun_on(new) or field.events.endings)  # from a pod that is still there
+    assert old.stop() == 0
+    field.events.until(lambda: len(begun_on(new)) == 40 or field.events.endings)  # and from one that has left
+    (field.folder / "go").touch()
+
+    field.results(run_ids)
+    field.check()
+
+
+@pytest.mark.parametrize("action", ["chore", "chore_by_topic"])
+def test_actions_that_were_caught_in_two_crashes_still_run_together(field, action):
+    run_ids = start(field, "errand", 40, actions=[action])
+
+    for delivery in (1, 2, 3):
+        pod = field.start()
+        eventually(lambda delivery=delivery: len(marks(field)) == 40 * delivery)
+        if delivery < 3:
+            pod.kill()
+    (field.folder / "go").touch()
+
+    field.results(run_ids)
+    field.check()
+
+
 def test_an_approval_written_before_its_deadline_wins_though_the_pods_were_down_until_after(field):
     pod, timeout = field.start().ready(), 10
     earliest = time.time() + timeout

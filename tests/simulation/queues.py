@@ -14,10 +14,11 @@ _grant = msgspec.json.Decoder(Grant).decode
 class _Job:
     """A task in one worker's hands."""
 
-    def __init__(self, workers, task, redelivery):
+    def __init__(self, workers, task, redelivery, orderly):
         self.workers = workers
         self.task = task
         self.redelivery = redelivery
+        self.orderly = orderly
         self.alone = False
         self.started = False
         self.alive = True
@@ -44,8 +45,8 @@ class Workers:
     def send(self, message):
         self._log.append([(names.OUTCOMES, BY_KEY, message.run_id.encode(), wire.encode(message), None)])
 
-    def _hand_out(self, task, redelivery):
-        agenda, job = self.agenda, _Job(self, task, redelivery)
+    def _hand_out(self, task, redelivery, orderly=False):
+        agenda, job = self.agenda, _Job(self, task, redelivery, orderly)
         queued = agenda.random.randrange(9_000) if agenda.fault(self._backlog) else agenda.up_to(20)
         agenda.after(queued, self._take, job)
         if agenda.fault(self._mortality):
@@ -55,7 +56,7 @@ class Workers:
         """A worker that only loses the partition finishes what it has started."""
         job.alive = job.started and self.agenda.chance(0.4)
         self.agenda.fault_happened("a worker lost its task" if job.alive else "a worker died", job.task.run_id)
-        self._hand_out(job.task, redelivery=True)
+        self._hand_out(job.task, redelivery=True, orderly=job.alive)
 
     def _take(self, job):
         if not job.alive:
@@ -70,6 +71,7 @@ class Workers:
         task = job.task
         for listener in (None, job) if self.agenda.fault(0.05) else (job,):
             claim = Claim(task.run_id, task.incarnation, task.step, task.delivery, job.redelivery, job.alone)
+            claim.orderly = job.orderly
             claim.caller, claim.call = _CALLER, len(self._claims)
             self._claims.append((claim, listener))
             self.send(claim)

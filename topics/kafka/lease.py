@@ -12,13 +12,14 @@ from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import BOOKMARK, write_bookmark
 from sagastream.topics.kafka.clients import logger
+from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.group import Group
 from sagastream.topics.kafka.horizon import Horizons
 from sagastream.topics.kafka.intake import Intake
 from sagastream.topics.kafka.succession import Succession
 from sagastream.topics.kafka.tables import Checkpoint, Tables
-from sagastream.topics.kafka.takeover import inputs_of, new_pod_id
+from sagastream.topics.kafka.takeover import LEFT, inputs_of, new_pod_id
 from sagastream.topics.kafka.transactions import Transactions
 from sagastream.topics.kafka.waiting import Bell
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
@@ -81,7 +82,7 @@ class KafkaLease:
             records = self._intake.take(0 if changed else wait, limit) if limit else []
             if changed or records:
                 self._bell.active()
-                return Poll(lost, gained, records)
+                return Poll(lost, gained, records, self._succession.orderly())
         self._transactions.ready()
         return Poll((), {}, ())
 
@@ -200,6 +201,8 @@ class KafkaLease:
             self._lag = Lag(self._feed.lag(), self._succession.backlog(), ready)
 
     def close(self) -> None:
+        if not self._transactions.open:  # or the next owner needs our id, to fence it
+            self._group.commit({place: Committed(at, LEFT) for place, at in self._committed.items()}, wait=False)
         self._start_over()
         for part in (self._transactions, self._group, self._feed, self._succession, self._tables):
             part.close()

@@ -24,6 +24,7 @@ _CATCH_UP_EVERY_SECONDS = 2.0
 class _Handover(NamedTuple):
     offsets: Offsets
     started: Offsets
+    orderly: set[Place]
 
 
 class KafkaMember:
@@ -35,6 +36,7 @@ class KafkaMember:
         self._offsets: Offsets = {}  # committed, of the places in hand
         self._handed: Offsets = {}  # past the last record handed out
         self._started: Offsets = {}  # past what may have been started before each place was last gained or lost
+        self._orderly: set[Place] = set()
         self._lost: list[Place] = []
         self._catch_up_due = 0.0
         self._bell = Bell()
@@ -51,7 +53,7 @@ class KafkaMember:
             if lost or gained or records:
                 self._bell.active()
                 self._handed.update({(record.topic, record.partition): record.offset + 1 for record in records})
-                return Share(lost, gained, records)
+                return Share(lost, gained, records, self._orderly)
         return Share((), {}, ())
 
     def wake(self) -> None:
@@ -93,7 +95,8 @@ class KafkaMember:
                 started[place] = max(offset, int(note))
             elif note == self._open and place in own:  # nobody else has had it since we dropped out
                 started[place] = max(offset, own[place])
-        return _Handover(offsets, started | self._cluster.ends([place for place in places if place not in started]))
+        abandoned = [place for place in places if place not in started]
+        return _Handover(offsets, started | self._cluster.ends(abandoned), set(started))
 
     def _take_over(self) -> Offsets:
         handover = self._handover.result() if self._handover else None
@@ -104,6 +107,7 @@ class KafkaMember:
             return {}
         self._handover = None
         self._offsets, self._handed = handover.offsets, dict(handover.offsets)
+        self._orderly = handover.orderly
         self._feed.add(handover.offsets)
         return handover.started
 

@@ -87,6 +87,9 @@ class Succession:
         committed = self._takeover.committed if self._takeover else {}
         return all(committed.get(place) == (at, self._own_id) for place, at in starts.items())
 
+    def orderly(self) -> Collection[int]:
+        return self._takeover.orderly if self._takeover else ()
+
     def backlog(self) -> int:
         return self._restore.backlog()
 

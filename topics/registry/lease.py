@@ -51,7 +51,7 @@ class RegistryLease:
             return Poll(lost, {}, ())
         self._owned.difference_update(poll.lost)
         self._owned.update(poll.gained)
-        return Poll(poll.lost, poll.gained, records)
+        return poll._replace(records=records)
 
     def _come_back(self, timeout: float) -> None:
         if (early := self._retry_at - time.monotonic()) > 0:

@@ -91,7 +91,7 @@ class _Member:
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
         share = self._member.poll(timeout, limit, alert=alert)
-        return Share(share.lost, share.gained, _unframed(share.records))
+        return share._replace(records=_unframed(share.records))
 
     def wake(self) -> None:
         self._member.wake()
