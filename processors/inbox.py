@@ -88,15 +88,17 @@ class Inbox:
             self.wake()
 
         threading.Thread(target=relay, name="sagastream-stop", daemon=True).start()
+        failed = True
         try:
             yield
+            failed = False
         finally:
             self._closed = True
             member, self._member = self._member, None
             if member is not None:
                 clean = all(progress.clean() for progress in self._places.values())
                 with contextlib.suppress(Unavailable):  # the next member takes it for a crash, which is safe
-                    member.close(self._offsets(), clean=clean)
+                    member.close(self._offsets(), clean=clean, failed=failed)
 
     def wake(self) -> None:
         if (member := self._member) is not None:

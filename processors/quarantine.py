@@ -1,7 +1,8 @@
 """Finding the task that kills its process, without failing those that were only caught in its crashes.
 
-A task that has died twice is a suspect. The fewer deliveries it has left, the fewer suspects it runs beside, and on its
-last it runs beside none. To run them all one at a time would hold thousands up after any two crashes in a row.
+A task that has died twice is a suspect. Each further death leaves it beside fewer suspects, and on its last delivery it
+runs beside none. To run them all one at a time would hold thousands up after any two crashes in a row. The price is
+that up to 15 may follow the culprit to their fourth death, and then have only the deliveries that are left.
 """
 
 from collections.abc import Callable, Hashable
@@ -10,12 +11,14 @@ from typing import Generic, TypeVar
 T = TypeVar("T", bound=Hashable)
 
 _SUSPECT_AFTER = 2
-_CROWDS = (1, 16, 256)  # by the deliveries that would be left after this one
+_CROWDS = (256, 16, 1)
 
 
 def crowd(lost: int, max_deliveries: int) -> int:
     """How many tasks that have died this often may run at once in a process. 0 if they aren't suspects."""
-    return 0 if lost < _SUSPECT_AFTER else _CROWDS[max(0, min(max_deliveries - lost, len(_CROWDS)) - 1)]
+    if lost < _SUSPECT_AFTER:
+        return 0
+    return _CROWDS[max(0, min(lost - _SUSPECT_AFTER, len(_CROWDS) - 1), len(_CROWDS) - max(1, max_deliveries - lost))]
 
 
 class Quarantine(Generic[T]):

@@ -221,7 +221,11 @@ class Claim(Request, tag="claim"):
     delivery: int
     redelivery: bool  # an earlier worker may have started it; False promises that nobody has
     alone: bool = False  # the worker has made the room that a grant of `alone` asked for
-    orderly: bool = False  # the earlier worker gave the task up, and didn't die with it
+
+
+# On a claim whose earlier worker gave the task up, and didn't die with it. A field would make a new version of `Claim`,
+# which the older pods in a rolling deploy would hold unanswered just when claims are most common.
+ORDERLY_HEADER = ("orderly", b"1")
 
 
 class Grant(Struct):

@@ -24,7 +24,7 @@ from sagastream.topics import names
 from sagastream.topics.kafka.changelog import BOOKMARK, frame, write_bookmark
 from sagastream.topics.log import Record
 
-VERSION = 2
+VERSION = 1
 
 
 def write_messages(folder: Path) -> None:

@@ -102,6 +102,8 @@ class Engine:
             deadline = time.monotonic() + self._settings.drain_timeout / 1000
             while (executor.busy() or pod.slots.outcomes) and (self._patient or time.monotonic() < deadline):
                 pod.turn(_IDLE_SECONDS)
+            if self.failure is None:
+                lease.leave()
 
     def _is_idle(self, pod: Pod) -> bool:
         if self._executor.busy():

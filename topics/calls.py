@@ -5,14 +5,14 @@ import logging
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sagastream.schemas import wire
 from sagastream.schemas.errors import Refusal, SagastreamError, decode_failure, refusal
 from sagastream.schemas.messages import Reply, Request, Start
 from sagastream.topics import names
-from sagastream.topics.log import BY_KEY, Log, Output
+from sagastream.topics.log import BY_KEY, Headers, Log, Output
 
 logger = logging.getLogger("sagastream.calls")
 
@@ -61,17 +61,18 @@ class Calls:
 
     def send(self, requests: Iterable[tuple[str, Request]]) -> list[Answer]:
         """Appends each request under its key, and returns once they are durable."""
-        answers = []
-        outputs: list[Output] = []
-        for key, request in requests:
-            request.caller, request.call = self._caller, next(self._numbers)
-            answer = self._expect(request.call)
-            if type(request) is Start:
-                answer.ending = self._expect(request.call + 1)
-            outputs.append((request.topic, BY_KEY, key.encode(), wire.encode(request), None))
-            answers.append(answer)
-        self._log.append(outputs)
-        return answers
+        return self.send_addressed([self.address(key, request) for key, request in requests])
+
+    def address(self, key: str, request: Request, headers: Headers | None = None) -> tuple[Output, Answer]:
+        request.caller, request.call = self._caller, next(self._numbers)
+        answer = self._expect(request.call)
+        if type(request) is Start:
+            answer.ending = self._expect(request.call + 1)
+        return (request.topic, BY_KEY, key.encode(), wire.encode(request), headers), answer
+
+    def send_addressed(self, requests: Sequence[tuple[Output, Answer]]) -> list[Answer]:
+        self._log.append([output for output, _ in requests])
+        return [answer for _, answer in requests]
 
     def _expect(self, call: int) -> Answer:
         answer = Answer()

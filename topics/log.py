@@ -88,6 +88,9 @@ class Lease(Protocol):
 
     def lag(self) -> "Lag": ...
 
+    def leave(self) -> None:
+        """Before `close`, if nothing failed: tells the next owner, where the host can, that no task died here."""
+
     def close(self) -> None: ...
 
 
@@ -130,8 +133,8 @@ class Member(Protocol):
     def commit(self, offsets: Offsets) -> None:
         """Records progress, without waiting. Offsets of lost places are dropped."""
 
-    def close(self, offsets: Offsets, *, clean: bool) -> None:
-        """Commits and leaves. `clean` promises that no record from `offsets` on was started."""
+    def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
+        """Commits and leaves. `clean` promises that no record from `offsets` on was started. `failed` is as a crash."""
 
 
 class Log(Protocol):

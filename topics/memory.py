@@ -120,7 +120,7 @@ class MemoryMember:
     def commit(self, offsets: Offsets) -> None:
         self._committed.update(offsets)
 
-    def close(self, offsets: Offsets, *, clean: bool) -> None:
+    def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
         self.commit(offsets)
         if clean:
             self._mark_read({place: self._committed.get(place, 0) for place in self._cursor.positions()})
@@ -145,6 +145,9 @@ class MemoryLease:
 
     def expects(self, partition: int) -> bool:
         return True
+
+    def leave(self) -> None:
+        pass
 
     def begin(self, partition: int) -> bool:
         return False

@@ -52,6 +52,13 @@ class Inputs:
             problems += [f"{name:.100} is not an input ({advice(name, self.fields)})" for name in unknown[:5]]
         return invalid("; ".join(problems)) if problems else None
 
+    def takes(self, name: str, value: bytes) -> bool:
+        try:
+            self.fields[name].fit(msgspec.json.decode(value))
+        except (KeyError, Misfit, msgspec.DecodeError):
+            return False
+        return True
+
     def read(self, data: bytes | msgspec.Raw) -> dict[str, Any]:
         given = self.decode(data)
         if problem := self.check(given):

@@ -18,7 +18,7 @@ from sagastream.processors.runs.records import (
 )
 from sagastream.processors.runs.run import Run
 from sagastream.schemas.errors import Failure, decode_failure
-from sagastream.schemas.messages import Asker, Claim, Grant, Intent, Outcome, Task
+from sagastream.schemas.messages import ORDERLY_HEADER, Asker, Claim, Grant, Intent, Outcome, Task
 
 _STEP_TRIES = 1
 _COMPENSATION_TRIES = 5
@@ -153,10 +153,12 @@ def claim(run: Run, step: Step, request: Claim) -> Grant:
             run.end(step, CANCELLED, _stopped())
         return Grant("drop")
     if request.redelivery:
-        crowd = quarantine.crowd(step.lost + (not request.orderly), run.tx.settings.max_deliveries)
+        source = run.tx.source
+        died = source is None or ORDERLY_HEADER not in (source.headers or ())
+        crowd = quarantine.crowd(step.lost + died, run.tx.settings.max_deliveries)
         if crowd and not request.alone:
             return Grant("alone", crowd=crowd)
-        if not request.orderly and not _survives_loss(run, step):
+        if died and not _survives_loss(run, step):
             return Grant("drop")
         step.delivery += 1
         step.unreported += (step.delivery,)

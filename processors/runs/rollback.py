@@ -121,8 +121,7 @@ def start_undo(run: Run, step: Step) -> Step:
     assert undo is not None
     args = undo.args
     if undo.result_as and step.result is not None:
-        result = _result_for(run, step, undo.action, step.result)
-        members = [to_json(name) + b":" + result for name in undo.result_as]
+        members = [to_json(name) + b":" + _result_for(run, step, undo.action, name) for name in undo.result_as]
         args = b"{%b}" % b",".join(members + [args[1:-1]] * (args != b"{}"))
     compensation = run.add(COMPENSATION, undo.action, args)
     undo.state, undo.step, undo.blind = RUNNING, compensation.number, step.result is None
@@ -135,10 +134,11 @@ def start_undo(run: Run, step: Step) -> Step:
     return compensation
 
 
-def _result_for(run: Run, step: Step, undo: str, result: bytes) -> bytes:
-    """An intent takes a decimal as a number, and only the step's return type tells a stored one from text."""
-    catalog = run.catalog
-    if (action := catalog.actions.get(undo)) is None or not action.intent:
+def _result_for(run: Run, step: Step, undo: str, name: str) -> bytes:
+    """A decimal is stored as text, which a numeric input refuses. Only the step's return type tells it from text."""
+    catalog, result = run.catalog, step.result
+    assert result is not None
+    if (intent := catalog.entities.actions.get(undo)) is None or intent.inputs.takes(name, result):
         return result
     sources = catalog.workflows.get(step.name, {}).values() if step.kind == CHILD else [catalog.actions.get(step.name)]
     forms = {stored_as_input(result, source.signature.result) for source in sources if source is not None}

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from sagastream.processors.inbox import RETRY_SECONDS, Ticket
 from sagastream.schemas.errors import Unavailable
-from sagastream.schemas.messages import Claim, Task
+from sagastream.schemas.messages import ORDERLY_HEADER, Claim, Task
 from sagastream.topics.calls import Answer, Calls
-from sagastream.topics.log import Log
+from sagastream.topics.log import Headers, Log
 
 logger = logging.getLogger("sagastream.worker")
 
@@ -75,7 +75,7 @@ class Claims:
             return
         try:
             self._calls = self._calls or Calls(self._log)
-            answers = self._calls.send([(pending.job.task.run_id, _request(pending)) for pending in due])
+            answers = self._calls.send_addressed([self._calls.address(*_request(pending)) for pending in due])
         except Unavailable as error:
             logger.warning("can't claim tasks, and will try again: %s", error)
             self._retry_at = time.monotonic() + RETRY_SECONDS
@@ -114,7 +114,8 @@ class Claims:
             self._calls.close()
 
 
-def _request(pending: _Pending) -> Claim:
+def _request(pending: _Pending) -> tuple[str, Claim, Headers | None]:
     job, task = pending.job, pending.job.task
     incarnation = task.incarnation if pending.answer is None else ""  # a probe is a claim that fits no run
-    return Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.crowd > 0, job.ticket.orderly)
+    claim = Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.crowd > 0)
+    return task.run_id, claim, [ORDERLY_HEADER] if job.ticket.orderly else None

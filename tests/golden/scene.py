@@ -59,7 +59,7 @@ MESSAGES = [
     RunEnded("p1", '["parcel","DELIVERED","LOST"]', "for-p1", "completed", raw(1)),
     Task("acting", "inc", 3, 1, "undo", raw({}), "inc-2-undo", 1, 300_000, 5, "acme", "inc-2", ["name"], TRACE),
     Outcome("acting", "inc", 3, 1, "failed", raw(Failure("ValueError", "no", "Traceback", ("a.B",), "slow", "CODE"))),
-    Claim("acting", "inc", 3, 1, True, True, True, **CALLER),
+    Claim("acting", "inc", 3, 1, True, True, **CALLER),
     Intent("PICK_UP", raw({"parcel_id": "p9"}), "id", "try", "acme", TRACE, Asker("acting", "inc", 3, 1), **CALLER),
     ReadEntity("parcel", "p1", "try", **CALLER),
     BindQuery("at_step", raw({"step": 1}), **CALLER),

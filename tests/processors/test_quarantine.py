@@ -7,6 +7,8 @@ from sagastream.processors.quarantine import Quarantine, crowd
 def test_suspects_run_in_smaller_crowds_as_their_deliveries_run_out():
     assert [crowd(lost, 5) for lost in range(6)] == [0, 0, 256, 16, 1, 1]
     assert [crowd(lost, 3) for lost in range(3)] == [0, 0, 1]
+    assert [crowd(lost, 4) for lost in range(4)] == [0, 0, 16, 1]
+    assert [crowd(lost, 7) for lost in range(7)] == [0, 0, 256, 16, 1, 1, 1]
 
 
 @settings(derandomize=True)

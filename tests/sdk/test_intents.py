@@ -25,6 +25,8 @@ actions:
       price: { type: decimal }
       weight: { type: number }
       count: { type: int }
+      label: { type: string }
+      extras: { type: object }
       lines: { type: array, item_fields: { price: decimal, weight: number } }
     core:
       rules:
@@ -34,6 +36,11 @@ actions:
             - { op: set, path: /last/weight, value: intent.weight }
             - { op: set, path: /last/count, value: intent.count }
             - { op: set, path: /last/lines, value: intent.lines }
+        - name: keep_notes
+          when: { expr: "intent.id == 'noted'" }
+          then:
+            - { op: set, path: /last/label, value: intent.label }
+            - { op: set, path: /last/extras, value: intent.extras }
 """
 
 
@@ -113,6 +120,26 @@ def test_an_undo_sends_the_decimals_of_a_result_alike(app, kind, name):
         with pytest.raises(sagastream.RunFailed):
             box.start(weigh).result()
         assert_kept(box)
+
+
+@pytest.mark.parametrize(
+    ("name", "returns", "result", "kept"),
+    [("label", Decimal, LONG, str(LONG)), ("extras", dict[str, Decimal], {"fee": LONG}, {"fee": str(LONG)})],
+)
+def test_an_undo_sends_a_results_decimals_as_exact_text_where_the_input_takes_that(app, name, returns, result, kept):
+    @app.action
+    async def measure() -> returns:
+        return result
+
+    @app.workflow
+    async def weigh(ctx) -> None:
+        await ctx.action(measure).compensate_with(app.intent("WEIGH"), id="noted", **{name: sagastream.RESULT})
+        raise RuntimeError("too heavy")
+
+    with Sandbox(app) as box:
+        with pytest.raises(sagastream.RunFailed):
+            box.start(weigh).result()
+        assert box.entity("scale", "noted")["last"][name] == kept
 
 
 @pytest.mark.parametrize("price", ["1E+399", "1E-399", "-0.10", "5E+3"])

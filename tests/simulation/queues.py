@@ -3,7 +3,7 @@
 import msgspec
 
 from sagastream.schemas import wire
-from sagastream.schemas.messages import FRESH_MILLIS, Claim, Grant
+from sagastream.schemas.messages import FRESH_MILLIS, ORDERLY_HEADER, Claim, Grant
 from sagastream.topics import names
 from sagastream.topics.log import BY_KEY
 
@@ -42,8 +42,8 @@ class Workers:
         log.followers["tasks"] = lambda record: self._hand_out(wire.decode(record.value), redelivery=False)
         log.followers[names.REPLIES] = self._answer
 
-    def send(self, message):
-        self._log.append([(names.OUTCOMES, BY_KEY, message.run_id.encode(), wire.encode(message), None)])
+    def send(self, message, headers=None):
+        self._log.append([(names.OUTCOMES, BY_KEY, message.run_id.encode(), wire.encode(message), headers)])
 
     def _hand_out(self, task, redelivery, orderly=False):
         agenda, job = self.agenda, _Job(self, task, redelivery, orderly)
@@ -71,10 +71,9 @@ class Workers:
         task = job.task
         for listener in (None, job) if self.agenda.fault(0.05) else (job,):
             claim = Claim(task.run_id, task.incarnation, task.step, task.delivery, job.redelivery, job.alone)
-            claim.orderly = job.orderly
             claim.caller, claim.call = _CALLER, len(self._claims)
             self._claims.append((claim, listener))
-            self.send(claim)
+            self.send(claim, [ORDERLY_HEADER] if job.orderly else None)
 
     def _answer(self, record):
         if record.key != _CALLER.encode():

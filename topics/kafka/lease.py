@@ -200,9 +200,11 @@ class KafkaLease:
             ready = self._group.places is not None and not self._succession.waiting
             self._lag = Lag(self._feed.lag(), self._succession.backlog(), ready)
 
-    def close(self) -> None:
-        if not self._transactions.open:  # or the next owner needs our id, to fence it
+    def leave(self) -> None:
+        if self._begun is None and self._transactions.ready():  # or the next owner needs our id, to fence it
             self._group.commit({place: Committed(at, LEFT) for place, at in self._committed.items()}, wait=False)
+
+    def close(self) -> None:
         self._start_over()
         for part in (self._transactions, self._group, self._feed, self._succession, self._tables):
             part.close()

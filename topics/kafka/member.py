@@ -62,9 +62,12 @@ class KafkaMember:
     def commit(self, offsets: Offsets) -> None:
         self._group.commit(self._marked_open(self._keep(offsets)), wait=False)
 
-    def close(self, offsets: Offsets, *, clean: bool) -> None:
-        self._keep(offsets)
-        self._release(self._offsets if clean else self._handed)
+    def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
+        if failed and not clean:
+            self.commit(offsets)  # and `open` stands
+        else:
+            self._keep(offsets)
+            self._release(self._offsets if clean else self._handed)
         self._group.close()  # waits for the commit
         self._feed.close()
 

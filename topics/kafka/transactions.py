@@ -35,7 +35,6 @@ class Transactions:
     def __init__(self, catalog: Catalog, topics: Sequence[str], transactional_id: str) -> None:
         self.id = transactional_id
         self.timeout = catalog.settings.transaction_timeout
-        self.open = False  # whether the broker may have a transaction of ours that hasn't ended
         self._catalog = catalog
         self._deputy = Deputy()
         self._ended = 0.0
@@ -70,7 +69,6 @@ class Transactions:
         producer = self._producer.result()
         if producer is None or (close_behind and self._prompt_commits < _SELDOM):
             return False
-        self.open = True
         with contextlib.suppress(KafkaException):  # the commit fails with the same error
             producer.begin_transaction()
             self._registered_at = time.monotonic() + REGISTER_SECONDS
@@ -93,7 +91,6 @@ class Transactions:
         close_behind = began - self._ended < _REGISTER_RETRY_SECONDS
         offsets_first = close_behind and self._cautious_commits > 0
         last: dict[int, int] = {}
-        self.open = True
         try:
             registered_at, self._registered_at = self._registered_at, None
             if registered_at is None:
@@ -113,7 +110,7 @@ class Transactions:
             raise Aborted(error.args[0].str()) from None
         except Unavailable as error:
             raise Aborted(str(error)) from None
-        self._ended, self.open = time.monotonic(), False
+        self._ended = time.monotonic()
         if offsets_first:
             self._cautious_commits -= 1
         elif close_behind and self._ended - began > _REGISTER_RETRY_SECONDS:

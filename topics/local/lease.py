@@ -78,6 +78,9 @@ class LocalLease:
             return Lag(0, 0, ready=True)  # its process serves, through the holder
         return Lag(sum(self._ends().values()) - sum(self._positions.values()), 0, ready=True)
 
+    def leave(self) -> None:
+        pass
+
     def close(self) -> None:
         self._journal = None
         self._waiter.close()

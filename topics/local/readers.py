@@ -64,7 +64,7 @@ class LocalMember:
         if positions := {topic: offset for (topic, _), offset in offsets.items() if topic in self._held}:
             self._access.call(Journal.progress, self._group, self._name, positions)
 
-    def close(self, offsets: Offsets, *, clean: bool) -> None:
+    def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
         self._waiter.close()
         with contextlib.suppress(Unavailable, Halted):  # the next member then takes it for a crash, which is safe
             self.commit(offsets)

@@ -47,6 +47,7 @@ class RegistryLease:
             self._wait(error)
             lease, lost = self._lease, self._owned
             self._lease, self._owned, self._unread = None, set(), poll.records
+            lease.leave()
             lease.close()
             return Poll(lost, {}, ())
         self._owned.difference_update(poll.lost)
@@ -92,6 +93,10 @@ class RegistryLease:
 
     def lag(self) -> Lag:
         return Lag(len(self._unread), 0, False) if (lease := self._lease) is None else lease.lag()
+
+    def leave(self) -> None:
+        if self._lease is not None:
+            self._lease.leave()
 
     def close(self) -> None:
         with contextlib.closing(self._registry):

@@ -99,5 +99,5 @@ class _Member:
     def commit(self, offsets: Offsets) -> None:
         self._member.commit(offsets)
 
-    def close(self, offsets: Offsets, *, clean: bool) -> None:
-        self._member.close(offsets, clean=clean)
+    def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
+        self._member.close(offsets, clean=clean, failed=failed)

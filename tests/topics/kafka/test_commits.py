@@ -240,6 +240,19 @@ def test_a_turn_that_was_begun_early_may_outlast_the_transaction_timeout(site):
     assert [keys_of(store) for store in pod.log.stores()] == [[b"rslow"], []]
 
 
+@pytest.mark.parametrize(("left", "begun", "orderly"), [(True, False, {0}), (False, False, set()), (True, True, set())])
+def test_a_pod_has_left_in_order_only_if_it_says_so_with_no_transaction_open(site, left, begun, orderly):
+    first = site.pod(partitions=1).ready()
+    if begun:
+        until(lambda: first.lease.begin(0))
+    if left:
+        first.lease.leave()
+    first.close()
+    heir, polls = site.pod("other", partitions=1), []
+    until(lambda: polls.append(heir.poll()) or polls[-1].gained)
+    assert set(polls[-1].orderly) == orderly
+
+
 def test_a_rebalance_ends_a_commit_that_was_only_begun(site):
     first = site.pod(transaction_timeout="10m").ready()
     assert first.lease.begin(0)

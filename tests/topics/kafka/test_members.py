@@ -60,6 +60,20 @@ def test_after_a_rebalance_only_what_was_handed_out_is_suspect(site):
     assert suspects(gained, records) == [b"running"]
 
 
+@pytest.mark.parametrize("failed", [False, True])
+def test_a_member_that_fails_with_work_in_hand_has_not_left_in_order(site, failed):
+    log = site.log(partitions=1)
+    log.append([to(TASKS, b"running")])
+    first = log.join("workers", [TASKS])
+    share(first, 1)
+    first.close({}, clean=False, failed=failed)
+    heir, shares = log.join("workers", [TASKS]), []
+    until(lambda: shares.append(heir.poll(0.02, 0)) or shares[-1].gained)
+    heir.close({}, clean=True)
+    assert shares[-1].gained == {(TASKS, 0): 1}
+    assert bool(shares[-1].orderly) is not failed
+
+
 def test_the_offset_moves_past_a_marker_only_once_the_records_before_it_are_done(site):
     log = site.log()
     member = log.join("workers", [TASKS])
