@@ -11,6 +11,13 @@ _BLOCK_CACHE_BYTES = 64 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
 
 
+def _write_options(sync: bool, journal: bool) -> rocksdict.WriteOptions:
+    options = rocksdict.WriteOptions()
+    options.sync = sync
+    options.disable_wal = not journal  # type: ignore[assignment, method-assign]  # its stub is wrong
+    return options
+
+
 class Database:
     def __init__(self, folder: Path, *, sync: bool, journal: bool = True) -> None:
         """The caller makes sure that nobody else has the folder.
@@ -28,9 +35,7 @@ class Database:
         options.set_compression_type(rocksdict.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         self._folder = folder
-        self._write_options = rocksdict.WriteOptions()
-        self._write_options.sync = sync
-        self._write_options.disable_wal = not journal  # type: ignore[assignment, method-assign]  # its stub is wrong
+        self._usual, self._unsynced = _write_options(sync, journal), _write_options(False, journal)
         try:
             self._db = rocksdict.Rdict(str(folder), options)
         except Exception as error:  # rocksdict has no exception classes
@@ -40,8 +45,8 @@ class Database:
         """No prefix may be the start of another."""
         return RocksStore(self._db, prefix, self._failed)
 
-    def write(self, parts: Iterable[tuple[bytes, Mapping[bytes, bytes | None]]]) -> None:
-        """Writes the rows of each prefix, all or none."""
+    def write(self, parts: Iterable[tuple[bytes, Mapping[bytes, bytes | None]]], *, sync_later: bool = False) -> None:
+        """Writes the rows of each prefix, all or none. With `sync_later`, `sync` or a later write puts them on disk."""
         batch = rocksdict.WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for prefix, rows in parts:
@@ -50,16 +55,23 @@ class Database:
                     delete(prefix + key)
                 else:
                     put(prefix + key, value)
-        self._apply(batch)
+        self._apply(batch, self._unsynced if sync_later else self._usual)
+
+    def sync(self) -> None:
+        """Other threads run meanwhile, and may do anything with the database but close it."""
+        try:
+            self._db.flush_wal(True)
+        except Exception as error:
+            raise self._failed("write to", error) from error
 
     def delete_range(self, start: bytes, stop: bytes) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
         batch.delete_range(start, stop)
-        self._apply(batch)
+        self._apply(batch, self._usual)
 
-    def _apply(self, batch: rocksdict.WriteBatch) -> None:
+    def _apply(self, batch: rocksdict.WriteBatch, options: rocksdict.WriteOptions) -> None:
         try:
-            self._db.write(batch, self._write_options)
+            self._db.write(batch, options)
         except Exception as error:
             raise self._failed("write to", error) from error
 

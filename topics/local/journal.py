@@ -21,6 +21,7 @@ from sagastream.topics.log import Output, Record
 Positions = dict[str, int]  # by topic
 
 _PAGE_BYTES = 1 << 20
+_INPUTS = frozenset(names.INPUTS)
 
 
 class Moved(Exception):
@@ -41,6 +42,7 @@ class Journal:
         self._groups = self._storage.groups
         self._bell = bell
         self._lock = threading.Lock()
+        self._syncing = threading.Lock()  # taken first; keeps the storage open for a sync outside the other
         self._closed = False
         self._departures = 0
 
@@ -67,10 +69,23 @@ class Journal:
     def append(self, outputs: Sequence[Output], writer: str, number: int) -> None:
         """A writer numbers its appends, so that one whose answer was lost with the holder can be sent again."""
         packed = pack_by_topic(outputs)
-        with self._lock:
-            self._check()
-            self._storage.append(packed, writer.encode(), number)
-        self._bell.ring(packed)
+        # The pod may start on its input while the disk works: nothing comes of that before a later, synced write.
+        sync_later = packed.keys() <= _INPUTS
+        with self._syncing:
+            with self._lock:
+                self._check()
+                self._storage.append(packed, writer.encode(), number, sync_later=sync_later)
+            self._bell.ring(packed)
+            if sync_later:
+                self._sync()
+
+    def _sync(self) -> None:
+        try:
+            self._storage.sync()
+        except Halted as error:
+            with self._lock:
+                self._storage.fail(error)
+            raise
 
     def consumed(self) -> Positions:
         """The pod's committed input offsets."""
@@ -163,6 +178,6 @@ class Journal:
             return rows
 
     def close(self) -> None:
-        with self._lock:
+        with self._syncing, self._lock:
             self._closed = True
             self._storage.close()

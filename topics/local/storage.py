@@ -1,7 +1,7 @@
 """What a journal keeps in RocksDB: topics, groups' cursors, writers' receipts and the state. The journal locks it.
 
-Every change is made in memory and then written, synced. If the write fails, memory is ahead of the disk, so `failure`
-is set, and nothing more may be read or written.
+Every change is made in memory and then written. If the write fails, memory is ahead of the disk, so `failure` is set,
+and nothing more may be read or written.
 """
 
 import contextlib
@@ -44,6 +44,7 @@ class _Head(Struct):
 class Storage:
     def __init__(self, folder: Path, on_failure: Callable[[], None]) -> None:
         self._database = Database(folder, sync=True)
+        self.sync = self._database.sync  # needs no lock
         self.state = self._database.store(_STATE)
         self._chunks = self._database.store(_CHUNKS)
         self._receipts = self._database.store(_RECEIPTS)
@@ -79,10 +80,11 @@ class Storage:
     def consumed(self) -> dict[str, int]:
         return {name: self.groups.cursor(name, _POD).offset for name in names.INPUTS}
 
-    def append(self, packed: dict[str, Packed], writer: bytes, number: int) -> None:
+    def append(self, packed: dict[str, Packed], writer: bytes, number: int, *, sync_later: bool) -> None:
         """Does nothing if the writer's receipt has this number already."""
         if (self._receipts.get(writer) or b"")[:8] < number.to_bytes(8):
-            self._write(packed, (_RECEIPTS, {writer: number.to_bytes(8) + wall_clock().to_bytes(8)}))
+            receipt = number.to_bytes(8) + wall_clock().to_bytes(8)
+            self._write(packed, (_RECEIPTS, {writer: receipt}), sync_later=sync_later)
 
     def commit(self, packed: dict[str, Packed], changes: Changes | None, consumed: Mapping[str, int]) -> None:
         # An interrupt from here on would leave the offsets for another write to store without their state.
@@ -95,7 +97,7 @@ class Storage:
     def save_cursors(self) -> None:
         self._write({})
 
-    def _write(self, packed: dict[str, Packed], *parts: tuple[bytes, Rows]) -> None:
+    def _write(self, packed: dict[str, Packed], *parts: tuple[bytes, Rows], sync_later: bool = False) -> None:
         chunks: Rows = {}
         self.written_at = wall_clock()
         if self._untidy >= _TIDY_BYTES:
@@ -106,15 +108,20 @@ class Storage:
             size = topic.extent.size
             topic.add(pieces, chunks)
             self._untidy += topic.extent.size - size
-        self._store(chunks, *parts)
+        self._store(chunks, *parts, sync_later=sync_later)
 
-    def _store(self, chunks: Rows, *parts: tuple[bytes, Rows]) -> None:
+    def _store(self, chunks: Rows, *parts: tuple[bytes, Rows], sync_later: bool = False) -> None:
         try:
-            self._database.write((*parts, (_CHUNKS, chunks), (_HEAD, {b"": _encode(self._head)})))
+            self._database.write(
+                (*parts, (_CHUNKS, chunks), (_HEAD, {b"": _encode(self._head)})), sync_later=sync_later
+            )
         except Halted as error:
-            self.failure = str(error)
-            self._on_failure()
+            self.fail(error)
             raise
+
+    def fail(self, error: Halted) -> None:
+        self.failure = str(error)
+        self._on_failure()
 
     def _tidy(self, budget: int, chunks: Rows) -> bool:
         """Drops what is no longer needed. Returns whether a compaction has more to do."""

@@ -2,14 +2,17 @@
 
 import random
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.logs import everything, local, output, own, past, share, values
+from support.logs import PATIENCE, everything, local, output, own, past, share, values
 
 from sagastream.schemas.errors import Halted, Unavailable, UsageError
+from sagastream.state.rocks import Database
 from sagastream.state.store import Changes
 from sagastream.topics import names
 from sagastream.topics.local import compaction, storage, topic
@@ -30,6 +33,34 @@ def test_records_state_offsets_and_identity_outlast_the_process(tmp_path):
         stores, records = own(lease)
         assert (log.identity, values(records), stores[0].get(b"row")) == (identity, [b"waiting"], b"1")
         assert values(everything(log, names.EVENTS)) == [b"event"]
+
+
+def test_the_pod_may_work_on_input_that_is_being_synced_but_its_append_and_a_close_wait(tmp_path, monkeypatch):
+    disk, sync = threading.Event(), Database.sync
+    monkeypatch.setattr(Database, "sync", lambda database: disk.wait(PATIENCE) and sync(database))
+    with ThreadPoolExecutor(2) as threads, closing(local(tmp_path, processes=True)) as log:
+        with closing(log.lease()) as lease:
+            appending = threads.submit(log.append, [output(names.INTENTS, b"early")])
+            assert values(own(lease, count=1)[1]) == [b"early"]
+            lease.commit([output(names.EVENTS, b"event")], {})
+        waiting = [appending, threads.submit(log.close)]
+        ended_early = wait(waiting, timeout=0.1).done
+        disk.set()
+        assert not ended_early
+        assert [each.result() for each in waiting] == [None, None]
+    with closing(local(tmp_path)) as log:
+        assert values(everything(log, names.EVENTS)) == [b"event"]
+
+
+def test_input_that_cannot_be_synced_is_not_acknowledged_and_halts_the_log(tmp_path, monkeypatch):
+    def fail(database):
+        raise Halted("the disk is failing")
+
+    monkeypatch.setattr(Database, "sync", fail)
+    with closing(local(tmp_path)) as log:
+        for name in (names.INTENTS, names.EVENTS):
+            with pytest.raises(Halted, match="the disk is failing"):
+                log.append([output(name, b"doomed")])
 
 
 def test_apps_in_one_folder_are_separate_and_private(tmp_path):

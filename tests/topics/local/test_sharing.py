@@ -12,6 +12,7 @@ from sagastream.schemas.errors import Unavailable
 from sagastream.state.store import Changes
 from sagastream.topics import names
 from sagastream.topics.local import server
+from sagastream.topics.log import Poll
 
 TASKS = names.tasks("default")
 
@@ -40,7 +41,7 @@ def test_a_second_pod_stands_by_until_the_first_leaves(opening):
     own(leading, count=1)
     leading.commit([], {0: Changes({b"row": b"1"}, {})})
     second.append([output(names.INTENTS, b"two")])
-    assert standing.poll(0.1, 10, alert=False) == ((), {}, ())
+    assert standing.poll(0.1, 10, alert=False) == Poll((), {}, ())
     leading.close()
     stores, records = own(standing)
     assert (stores[0].get(b"row"), values(records)) == (b"1", [b"two"])
