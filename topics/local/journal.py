@@ -70,7 +70,8 @@ class Journal:
         """A writer numbers its appends, so that one whose answer was lost with the holder can be sent again."""
         packed = pack_by_topic(outputs)
         # The pod may start on its input while the disk works: nothing comes of that before a later, synced write.
-        sync_later = packed.keys() <= _INPUTS
+        # But a daemon that comes back from rocksdict's sync while the interpreter exits would abort the process.
+        sync_later = packed.keys() <= _INPUTS and not threading.current_thread().daemon
         with self._syncing:
             with self._lock:
                 self._check()

@@ -54,6 +54,16 @@ lease.close()
 log.close()
 """
 
+QUITTER = """
+import threading
+def send():
+    for _ in range(100_000):
+        log.append([("intents", -1, None, b"busy", None)])
+threading.Thread(target=send, daemon=True).start()
+lease.poll(0, 1, alert=False)
+lease.poll(60, 1, alert=False)
+"""
+
 FORKER = """
 child = os.fork()
 if child:
@@ -105,6 +115,10 @@ def test_a_write_that_does_not_fit_halts_the_log_and_loses_nothing_acknowledged(
     with contextlib.closing(local(tmp_path)) as log:
         log.append([output(names.EVENTS, b"", b"with room again")])
         assert [record.key for record in everything(log, names.EVENTS)] == [*acknowledged, b"with room again"]
+
+
+def test_a_program_that_never_closes_its_log_exits_cleanly_while_a_daemon_appends(spawn):
+    assert [spawn(QUITTER).wait(PATIENCE) for _ in range(3)] == [0, 0, 0]
 
 
 def test_a_suspended_holder_makes_calls_fail_in_time_and_they_work_once_it_resumes(tmp_path, spawn):

@@ -12,7 +12,7 @@ from sagastream.schemas.errors import Unavailable
 from sagastream.state.store import Changes
 from sagastream.topics import names
 from sagastream.topics.local import server
-from sagastream.topics.log import Poll
+from sagastream.topics.log import Poll, Share
 
 TASKS = names.tasks("default")
 
@@ -142,7 +142,7 @@ def test_a_member_stands_by_until_the_one_before_it_vanishes(opening):
     holder.append([output(TASKS, b"finished"), output(TASKS, b"begun")])
     first.commit(past(share(first, 2)[1][0]))
     holder.append([output(TASKS, b"untouched")])
-    assert second.poll(0.05, 10) == ([], {}, [])
+    assert second.poll(0.05, 10) == Share([], {}, [])
     threading.Timer(0.05, guest.close).start()
     taken = second.poll(PATIENCE, 10)
     assert (taken.gained, values(taken.records)) == ({(TASKS, 0): 2}, [b"begun", b"untouched"])
