@@ -260,6 +260,7 @@ def test_a_full_disk_stops_the_pod_cleanly_and_loses_nothing(field):
 
 def test_sigterm_drains_a_pod_without_running_any_action_twice(field):
     leaving, _ = sharing(field.start(), field.start())
+    field.await_workers(2)
     ways = ["chore", "chore_by_topic"]
     run_ids = [it for way in ways for it in start(field, "errand", 40, way, actions=[way, *ways])]
     eventually(lambda: len(marks(field)) >= len(run_ids))

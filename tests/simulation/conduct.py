@@ -35,7 +35,9 @@ def check_nothing_new(run):
     for block in run.failing_blocks.values():
         members = range(block.number + 1, block.number + 1 + block.members.size)
         for wait in run.parked:
-            if (run.steps[wait.of].of or wait.of) in members:
+            # Only the workflow's code ends such a wait, so in a blocked run it stays, though no signal can retry it.
+            barred = run.head.blocked is not None and run.steps[wait.of].stopping and wait.number in run.head.asking
+            if (run.steps[wait.of].of or wait.of) in members and not barred:
                 run.broke("fail fast", f"parks step {wait.of} for a retry, though its block has failed")
     if run.head.closing is None:
         return
