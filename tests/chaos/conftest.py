@@ -6,7 +6,6 @@ from collections import defaultdict
 import pytest
 from chaos.outside import Events, Sender, dead_letters
 from confluent_kafka import ConsumerGroupState
-from confluent_kafka.admin import AdminClient
 from support.commands import eventually
 from support.kafka import Site
 from support.pods import Fleet
@@ -32,10 +31,9 @@ class Deployment(Fleet):
 
     def await_workers(self, count):
         """Their group can settle later than the processors', and a rebalance starts running tasks again."""
-        admin = AdminClient({"bootstrap.servers": self.site.address, "log_level": 0})
 
         def settled():
-            [answer] = admin.describe_consumer_groups([f"{self.site.app}.workers"]).values()
+            [answer] = self.site.admin.describe_consumer_groups([self.site.name("workers")]).values()
             group = answer.result()
             return group.state == ConsumerGroupState.STABLE and len(group.members) == count
 
