@@ -1,10 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCE := schemas state topics processors sdk
 DEMO := $(BIN)/sagastream --app examples/checkout --url .sagastream/demo
-# The editable install links each file, so it is redone when files or dependencies come or go.
-STAMP := $(shell { find $(SOURCE) -type f -not -path '*/__pycache__/*' | sort; cat pyproject.toml constraints.txt; } | cksum | cut -d' ' -f1)
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict --editable
+# The install is redone when dependencies change.
+STAMP := $(shell cat pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint kafka bench soak chaos fuzz
 
