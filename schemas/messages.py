@@ -189,9 +189,11 @@ class Task(Message, tag="task"):
 
 Status = Literal[
     "completed",
-    "failed",
-    "permanent",  # failed, and further tries are pointless
+    "failed",  # raised, and may have taken effect
+    "refused",  # raised one of its `no_effect` classes
+    "permanent",  # refused, and further tries are pointless
     "timeout",  # may have taken effect, and may still report
+    "cut",  # after a timeout: it was cancelled, and has now ended
     "unknown",  # ran, but its result can't be stored
     "unfit",  # not started: this code lacks the action or can't decode its arguments
     "stale",  # not started: it waited too long for a thread

@@ -28,7 +28,7 @@ _LONGEST_UNFIT_BACKOFF = 300_000
 _SUSPECT_BACKOFF = 250
 
 _NOT_STARTED = ("stale", "unfit")
-_STILL_UNKNOWN = ("timeout", "unknown")
+_STILL_UNKNOWN = ("timeout", "cut", "unknown")
 
 
 def begin(run: Run, step: Step) -> None:
