@@ -3,7 +3,8 @@
     python scripts/kafka.py [setting=value ...]    one broker on KAFKA_PORT (9092), with its data in .sagastream/kafka
 
 As a module, `with Cluster(folder) as cluster:` runs one or more brokers on free ports, and `tool` runs Kafka's own
-console tools. The jars are kept in KAFKA_JARS, by default under the user's cache folder.
+console tools. KAFKA_VERSION, or a cluster's `version`, picks another release, from 3.3 on. The jars are kept under the
+user's cache folder, and those of KAFKA_VERSION in KAFKA_JARS if that is set.
 """
 
 import base64
@@ -27,33 +28,37 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 POM = Path(__file__).with_name("kafka-pom.xml")
+NEWEST, OLDEST = "4.4.0", "3.6.1"  # the releases that the tests run on
+VERSION = os.environ.get("KAFKA_VERSION") or NEWEST
 HOST = "127.0.0.1"
 START_SECONDS = 180
+STOP_SECONDS = 30
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class LaunchError(Exception):
     pass
 
 
-def jars() -> Path:
-    if given := os.environ.get("KAFKA_JARS"):
+def jars(version: str = VERSION) -> Path:
+    if version == VERSION and (given := os.environ.get("KAFKA_JARS")):
         folder = Path(given)
     else:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        folder = cache / "sagastream" / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
+        folder = cache / "sagastream" / f"kafka-{version}-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}"
     if not any(folder.glob("*.jar")):
-        _download(folder)
+        _download(version, folder)
     return folder
 
 
-def _download(folder: Path) -> None:
+def _download(version: str, folder: Path) -> None:
     if not shutil.which("mvn"):
         raise LaunchError("Maven (mvn) is needed to download Kafka. Install it, or run `docker compose up kafka`.")
     folder.parent.mkdir(parents=True, exist_ok=True)
     # The rename makes sure that an interrupted download is never taken for a whole one.
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={scratch}/jars"]
-        _check(["mvn", "--quiet", "--batch-mode", "--file", str(POM), *goal])
+        _check(["mvn", "--quiet", "--batch-mode", "--file", str(POM), f"-Dkafka={version}", *goal])
         if not any(folder.glob("*.jar")):
             Path(scratch, "jars").rename(folder)
 
@@ -65,19 +70,19 @@ def _check(command: Sequence[str], stdin: str = "") -> str:
     return done.stdout
 
 
-def _java(*options: str) -> list[str]:
+def _java(version: str, *options: str) -> list[str]:
     if not shutil.which("java"):
         raise LaunchError("Java 17 or later is needed to run Kafka. Install it, or run `docker compose up kafka`.")
-    return ["java", "-cp", str(jars() / "*"), *options]
+    return ["java", "-cp", str(jars(version) / "*"), *options]
 
 
-def _brief_java(main: str) -> list[str]:
-    return _java("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", main)  # starts faster
+def _brief_java(version: str, main: str) -> list[str]:
+    return _java(version, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", main)  # starts faster
 
 
 def tool(name: str, *arguments: str, stdin: str = "") -> str:
     """What a class in `org.apache.kafka.tools` prints: `ConsoleProducer`, `consumer.ConsoleConsumer` and so on."""
-    return _check([*_brief_java(f"org.apache.kafka.tools.{name}"), *arguments], stdin)
+    return _check([*_brief_java(NEWEST, f"org.apache.kafka.tools.{name}"), *arguments], stdin)
 
 
 def free_ports(count: int) -> list[int]:
@@ -93,8 +98,9 @@ def _listening(port: int) -> bool:
 class Broker:
     """One node, both broker and controller. Its data outlives `kill` and `start`."""
 
-    def __init__(self, folder: Path, port: int, cluster_id: str, settings: Mapping[str, object]) -> None:
+    def __init__(self, folder: Path, port: int, cluster_id: str, settings: Mapping[str, object], version: str) -> None:
         self.folder = folder
+        self.version = version
         self.port = port
         self.address = f"{HOST}:{port}"
         self.process: subprocess.Popen[bytes] | None = None
@@ -108,10 +114,10 @@ class Broker:
         config = self.folder / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in self._settings.items()))
         if not (self.folder / "data" / "meta.properties").exists():
-            storage = _brief_java("kafka.tools.StorageTool")
+            storage = _brief_java(self.version, "kafka.tools.StorageTool")
             _check([*storage, "format", f"--config={config}", f"--cluster-id={self._cluster_id}"])
         with (self.folder / "server.log").open("wb") as output:
-            command = _java("-Xmx1g", "-XX:+UseParallelGC", "kafka.Kafka", str(config))
+            command = _java(self.version, "-Xmx1g", "-XX:+UseParallelGC", "kafka.Kafka", str(config))
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def wait_until_ready(self) -> None:
@@ -139,7 +145,10 @@ class Broker:
     def kill(self, how: signal.Signals = signal.SIGKILL) -> None:
         if self.process is not None:
             self.process.send_signal(how)
-            self.process.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(STOP_SECONDS)
+            self.process.kill()  # if it is still there: an orderly stop can wait for ever for a controller
+            self.process.wait(STOP_SECONDS)
             self.process = None
 
 
@@ -158,6 +167,7 @@ class Cluster:
         *,
         port: int | None = None,
         listeners: Sequence[str] = (),
+        version: str = VERSION,
     ) -> None:
         ports = free_ports(2 * size)
         ports[0] = port or ports[0]
@@ -182,12 +192,12 @@ class Cluster:
         for node in range(size):
             own = [f"PLAINTEXT://{HOST}:{ports[node]}", f"CONTROLLER://{HOST}:{ports[size + node]}", *listeners]
             config = {**shared, "node.id": node + 1, "listeners": ",".join(own), **(settings or {})}
-            self.brokers.append(Broker(folder / f"broker-{node + 1}", ports[node], cluster_id, config))
+            self.brokers.append(Broker(folder / f"broker-{node + 1}", ports[node], cluster_id, config, version))
         self.address = ",".join(broker.address for broker in self.brokers)
 
     def __enter__(self) -> Self:
         try:
-            jars()  # once, before the brokers ask for them side by side
+            jars(self.brokers[0].version)  # once, before the brokers ask for them side by side
             with ThreadPoolExecutor() as pool:
                 list(pool.map(Broker.launch, self.brokers))
             for broker in self.brokers:
@@ -202,17 +212,31 @@ class Cluster:
             broker.kill()
 
 
+def _interrupt_once(*_: object) -> None:
+    """A signal to the process group comes twice, since `make` passes its own on.
+
+    A second exception could strike while `Popen` holds the lock that it takes to wait for the broker.
+    """
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def main(arguments: Sequence[str]) -> None:
     port = os.environ.get("KAFKA_PORT") or "9092"
     if not port.isdecimal() or not all("=" in argument for argument in arguments):
         raise LaunchError(__doc__)
     settings = dict(argument.split("=", 1) for argument in arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Cluster(Path(".sagastream", "kafka", port), settings=settings, port=int(port)) as cluster:
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt_once)
+    # A release can't read a later one's data.
+    folder = Path(".sagastream", "kafka", port if VERSION == NEWEST else f"{port}-{VERSION}")
+    with Cluster(folder, settings=settings, port=int(port)) as cluster:
         [broker] = cluster.brokers
         assert broker.process is not None
-        print(f"Kafka is ready. Ctrl-C stops it.\n  export SAGASTREAM_URL=kafka://{cluster.address}", flush=True)
         try:
+            print(f"Kafka is ready. Ctrl-C stops it.\n  export SAGASTREAM_URL=kafka://{cluster.address}", flush=True)
             broker.process.wait()
         except KeyboardInterrupt:
             broker.kill(signal.SIGTERM)
@@ -222,6 +246,7 @@ def main(arguments: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     try:
-        main(sys.argv[1:])
+        with contextlib.suppress(KeyboardInterrupt):  # before the broker was ready
+            main(sys.argv[1:])
     except LaunchError as error:
         sys.exit(str(error))
