@@ -35,6 +35,7 @@ class Action:
     timeout: int = 300_000
     connection: str | None = None
     queue: str | None = None
+    no_effect: tuple[type[Exception], ...] = ()  # its own and its app's
     intent: bool = False  # an entity's action, which stands where a function would
     scope: Mapping[str, Any] | None = None  # the classes local to where it was registered
 

@@ -9,6 +9,22 @@ _MOST_STACKS = 256
 _stacks: dict[tuple[object, ...], str] = {}
 
 
+def members(error: BaseException) -> list[BaseException]:
+    """The error and, if it is a group, everything in it at any depth, each once and in the order printed."""
+    found: dict[int, BaseException] = {}
+    waiting = [error]
+    while waiting:
+        if id(each := waiting.pop()) not in found:
+            found[id(each)] = each
+            if isinstance(each, BaseExceptionGroup):
+                waiting += reversed(each.exceptions)
+    return list(found.values())
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    return [each for each in members(error) if not isinstance(each, BaseExceptionGroup)]
+
+
 def describe(error: BaseException) -> tuple[str, str]:
     frames, stack = error.__traceback__, ""
     alone = error.__cause__ is None and error.__context__ is None and not isinstance(error, BaseExceptionGroup)

@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from sagastream.processors.catalog import (
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 W = TypeVar("W", bound=Callable[..., Coroutine[Any, Any, Any]])
 L = TypeVar("L", bound=Callable[[Event], object])
+ErrorClasses = type[Exception] | Collection[type[Exception]]
 
 _TOPIC_PART = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
 
@@ -49,6 +50,7 @@ class App:
         on_compensation_failure: FailurePolicy = "stop",
         connection: Connection = "direct",
         queue: str = "default",
+        no_effect: ErrorClasses = (),
     ) -> None:
         model = Model.empty()
         if entities is not None:
@@ -64,6 +66,7 @@ class App:
             one_of("connection", connection, Connection),
             topic_part("a queue's name", queue),
         )
+        self._no_effect = _error_classes(no_effect)
         self.lifespans: list[Callable[..., Any]] = []
         self._faust: FaustApp[AsyncClient] | None = None
         for action in model.actions:
@@ -86,6 +89,7 @@ class App:
         timeout: Duration = "5m",
         connection: Connection | None = None,
         queue: str | None = None,
+        no_effect: ErrorClasses = (),
     ) -> Callable[[F], F]: ...
     def action(
         self,
@@ -98,17 +102,20 @@ class App:
         timeout: Duration = "5m",
         connection: Connection | None = None,
         queue: str | None = None,
+        no_effect: ErrorClasses = (),
     ) -> Any:
         """Registers an `async` or plain function as an action. It stays callable as it is.
 
         `tries` defaults to 1 as a step and 5 as a compensation. `backoff` is the first wait between tries, which
-        doubles up to a minute. `timeout` bounds one try.
+        doubles up to a minute. `timeout` bounds one try. `no_effect` adds to the app's exception classes which
+        show that a try changed nothing; after any other but `PermanentError`, it may have taken effect.
         """
         if tries is not None and (not isinstance(tries, int) or tries < 1):
             raise UsageError(f"tries counts the first try too, so it is a whole number from 1; got {tries!r}")
         if not millis(timeout):
             raise UsageError("an action's timeout must be longer than zero")
-        options = (tries, millis(backoff), millis(timeout), *_routing(connection, queue))
+        harmless = self._no_effect + _error_classes(no_effect)
+        options = (tries, millis(backoff), millis(timeout), *_routing(connection, queue), harmless)
         scope = _local_classes()
 
         def register(function: F) -> F:
@@ -225,6 +232,19 @@ def _routing(connection: str | None, queue: str | None) -> tuple[str | None, str
         None if connection is None else one_of("connection", connection, Connection),
         None if queue is None else topic_part("a queue's name", queue),
     )
+
+
+def _error_classes(given: Any) -> tuple[type[Exception], ...]:
+    classes = tuple(given) if isinstance(given, tuple | list | set | frozenset) else (given,)
+    for each in classes:
+        if not (isinstance(each, type) and issubclass(each, Exception)):
+            raise UsageError(
+                "no_effect takes a subclass of Exception, or a tuple of them, as in "
+                f"no_effect=(ConnectionRefusedError, CardDeclined); got {each!r:.100}"
+            )
+        if issubclass(each, BaseExceptionGroup):
+            raise UsageError(f"a group is judged by the errors in it, so give no_effect their classes; got {each!r}")
+    return classes
 
 
 def _name_of(function: object, name: str | None, decorator: str) -> str:

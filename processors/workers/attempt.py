@@ -12,6 +12,7 @@ from sagastream.schemas.errors import Failure, PermanentError, Refusal, UsageErr
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.messages import Outcome, Status, Task
 from sagastream.schemas.settings import Settings
+from sagastream.schemas.tracebacks import leaves, members
 
 running: ContextVar[Task | None] = ContextVar("sagastream.task", default=None)
 
@@ -71,7 +72,14 @@ class Attempt:
             return outcome(task, "unknown", msgspec.structs.replace(Failure.of(error), message=message))
         return Outcome(task.run_id, task.incarnation, task.step, task.delivery, "completed", msgspec.Raw(value))
 
-    def raised(self, error: BaseException) -> Outcome:
+    def raised(self, error: BaseException, status: Status | None = None) -> Outcome:
         frames = error.__traceback__
         failure = Failure.of(error.with_traceback(frames and frames.tb_next))  # the first frame is the executor's
-        return outcome(self.task, "permanent" if isinstance(error, PermanentError) else "failed", failure)
+        return outcome(self.task, status or self._status(error), failure)
+
+    def _status(self, error: BaseException) -> Status:
+        """One `PermanentError` in a group stops the tries, but only a group of nothing but refusals is a refusal."""
+        refused = all(isinstance(each, (PermanentError, *self.action.no_effect)) for each in leaves(error))
+        if any(isinstance(each, PermanentError) for each in members(error)):
+            return "permanent" if refused else "unknown"
+        return "refused" if refused else "failed"

@@ -7,6 +7,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.workers.attempt import Attempt, outcome
@@ -17,6 +18,7 @@ from sagastream.schemas.messages import FRESH_MILLIS, Outcome, Task
 from sagastream.schemas.settings import Settings
 
 _CROWDED_MILLIS = 500  # the pool takes no more once a task has waited this long for a thread
+_UNWINDING_MILLIS = 1_000  # how long the end of a cancelled action is expected
 _STALE = Failure("Stale", "the task waited too long to start")
 
 
@@ -40,6 +42,9 @@ class Executor:
         self._plain = 0  # plain attempts without an outcome
         self._threads = 0  # not counting those stuck in an attempt that timed out
         self._stuck: set[Attempt] = set()
+        self._cancelled: set[Attempt] = set()  # async attempts that timed out and haven't ended
+        self._unwound_by = 0
+        self._closed = False
 
     def room(self, action: str | None = None) -> int:
         room = self._settings.slots - len(self._attempts) - len(self._stuck)
@@ -54,8 +59,11 @@ class Executor:
     def in_hand(self) -> Iterable[Task]:
         return [attempt.task for attempt in self._attempts]
 
+    def unfinished(self) -> Iterable[Task]:
+        return [attempt.task for attempt in (*self._attempts, *self._stuck, *self._cancelled)]
+
     def busy(self) -> bool:
-        return bool(self._attempts or self._finished)
+        return bool(self._attempts or self._finished or (self._cancelled and self._clock() < self._unwound_by))
 
     def submit(self, tasks: Sequence[Task]) -> None:
         now = self._clock()
@@ -71,7 +79,6 @@ class Executor:
             if now + task.timeout < self._next_deadline:
                 self._next_deadline = now + task.timeout
             if action.is_async:
-                attempt.deadline = now + task.timeout
                 batch.append(attempt)
             else:
                 self._plain += 1
@@ -99,6 +106,7 @@ class Executor:
 
     def _release(self, attempt: Attempt) -> None:
         if attempt.timed_out:
+            self._cancelled.discard(attempt)
             if attempt in self._stuck:
                 self._stuck.remove(attempt)
                 self._threads += 1
@@ -116,6 +124,8 @@ class Executor:
             self._release(attempt)
             attempt.timed_out = True
             if attempt.action.is_async:
+                self._cancelled.add(attempt)
+                self._unwound_by = now + _UNWINDING_MILLIS
                 self._loop.call_soon_threadsafe(self._cancel, attempt)
             else:  # a thread can't be stopped, so another takes its place
                 self._stuck.add(attempt)
@@ -125,6 +135,8 @@ class Executor:
         return [timed_out(attempt.task) for attempt in overdue]
 
     def _report(self, attempt: Attempt | None, result: Outcome, *, soon: bool = False) -> None:
+        if self._closed:
+            return
         self._finished.append((attempt, result))
         if not self._woken:
             self._woken = True
@@ -134,12 +146,8 @@ class Executor:
                 self._wake()
 
     def _begin(self, batch: list[Attempt], begun: Callable[[], None]) -> None:
-        now = self._clock()
         for attempt in batch:
-            if now - attempt.task.sent > FRESH_MILLIS or attempt.timed_out:
-                self._report(attempt, outcome(attempt.task, "stale", _STALE), soon=True)
-            else:
-                attempt.future = asyncio.Task(self._perform_async(attempt), loop=self._loop)
+            attempt.future = asyncio.Task(self._perform_async(attempt), loop=self._loop)
         self._loop.call_soon(begun)
 
     @staticmethod
@@ -148,14 +156,13 @@ class Executor:
             attempt.future.cancel()
 
     async def _perform_async(self, attempt: Attempt) -> None:
-        result = arguments = attempt.arguments()
+        result = arguments = self._start(attempt)
         if isinstance(arguments, dict):
             try:
                 value = await attempt.action.signature.call(attempt.action.function, arguments)
             except BaseException as error:
-                if attempt.timed_out:
-                    return  # cut short by us, so even an error doesn't show that it had no effect
-                result = attempt.raised(error)
+                # If we cut it short, even a refusal doesn't show that it had no effect.
+                result = attempt.raised(error, "cut" if attempt.timed_out else None)
             else:
                 result = attempt.returned(value, self._settings)
         assert isinstance(result, Outcome)
@@ -172,12 +179,15 @@ class Executor:
             self._queued.popleft()
             self._report(attempt, contextvars.Context().run(self._perform_plain, attempt))
 
-    def _perform_plain(self, attempt: Attempt) -> Outcome:
+    def _start(self, attempt: Attempt) -> dict[str, Any] | Outcome:
         now = self._clock()
-        if now - attempt.task.sent > FRESH_MILLIS or attempt.timed_out:
+        if now - attempt.task.sent > FRESH_MILLIS or self._closed:
             return outcome(attempt.task, "stale", _STALE)
         attempt.deadline = now + attempt.task.timeout
-        arguments = attempt.arguments()
+        return attempt.arguments()
+
+    def _perform_plain(self, attempt: Attempt) -> Outcome:
+        arguments = self._start(attempt)
         if isinstance(arguments, Outcome):
             return arguments
         try:
@@ -189,9 +199,9 @@ class Executor:
         return attempt.returned(value, self._settings)
 
     def close(self) -> None:
-        """Gives up on what is unfinished. Its runs deliver it again."""
+        """Gives up on what is unfinished, and reports nothing of it. Its runs deliver it again."""
+        self._closed = True
         for attempt in self._attempts:
-            attempt.timed_out = True
             self._loop.call_soon_threadsafe(self._cancel, attempt)
         for _ in range(self._threads + len(self._stuck)):
             self._backlog.put(None)

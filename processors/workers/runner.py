@@ -7,7 +7,7 @@ from sagastream.schemas.messages import Outcome, Task
 
 
 class Runner(Protocol):
-    """Driven by one thread. Each task gives one outcome; after a `timeout`, a second if it does report."""
+    """Driven by one thread. Each task gives one outcome; after a `timeout`, a second once it has really ended."""
 
     def room(self, action: str | None = None) -> int:
         """How many more tasks it would take in hand now: of this action, or else at the most."""
@@ -19,6 +19,9 @@ class Runner(Protocol):
 
     def in_hand(self) -> Iterable[Task]:
         """The tasks for which `collect` has given nothing yet."""
+
+    def unfinished(self) -> Iterable[Task]:
+        """The tasks that may still be running: those in hand, and those that `collect` has given only a `timeout`."""
 
     def busy(self) -> bool:
         """Whether an outcome is waiting or expected."""

@@ -110,6 +110,9 @@ class Stage:
     def in_hand(self) -> Iterable[Task]:
         return [flight.task for flight in self._flights.values() if flight.deadline != NEVER]
 
+    def unfinished(self) -> Iterable[Task]:
+        return [flight.task for flight in self._flights.values()]
+
     def busy(self) -> bool:
         return self._executor.busy()
 
