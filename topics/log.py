@@ -50,6 +50,9 @@ class Poll(NamedTuple):
     gained: Mapping[int, Store]  # restored and ready
     records: Sequence[Record]
     orderly: Collection[int] = ()  # includes each gained partition whose last owner is known not to have died with it
+    # With `gained`: the names of the pods in the group, this one included, as seen after that assignment. Whenever one
+    # of them leaves or dies, every partition is lost and gained again.
+    members: Collection[str] = ()
 
 
 class Lease(Protocol):
@@ -58,6 +61,10 @@ class Lease(Protocol):
     One thread drives it: `poll`, then `commit` if there is anything to commit, and again. Only `wake` and `lag`
     may be called from others. Any method may raise `Halted`.
     """
+
+    @property
+    def name(self) -> str:
+        """This pod's id, as other pods find it in `Poll.members`. No other lease ever has it."""
 
     def poll(self, timeout: float, limit: int, *, alert: bool) -> Poll:
         """Up to about `limit` records of the input topics (fewer if they are large), waiting up to `timeout` seconds.
@@ -87,6 +94,13 @@ class Lease(Protocol):
         """
 
     def lag(self) -> "Lag": ...
+
+    def hand_over(self) -> None:
+        """Gives every partition to the other pods for good, and stays among their `members` until `close`.
+
+        What isn't committed is dropped, and the next `poll` reports the loss. Go on polling, since the group waits for
+        each member. Outputs can still be committed. A host that has only one pod does nothing.
+        """
 
     def leave(self) -> None:
         """Before `close`, if nothing failed: tells the next owner, where the host can, that no task died here."""

@@ -128,6 +128,7 @@ class MemoryMember:
 
 class MemoryLease:
     def __init__(self, log: MemoryLog) -> None:
+        self.name = uuid.uuid4().hex
         self._log = log
         self._committed = log.groups["processors"]
         self._cursor = log.read(names.INPUTS, self._committed)
@@ -135,7 +136,7 @@ class MemoryLease:
 
     def poll(self, timeout: float, limit: int, *, alert: bool) -> Poll:
         gained, self._gained = self._gained, {}
-        return Poll((), gained, self._cursor.read(0 if gained else timeout, limit))
+        return Poll((), gained, self._cursor.read(0 if gained else timeout, limit), members=(self.name,))
 
     def wake(self) -> None:
         self._cursor.wake()
@@ -145,6 +146,9 @@ class MemoryLease:
 
     def expects(self, partition: int) -> bool:
         return True
+
+    def hand_over(self) -> None:
+        pass
 
     def leave(self) -> None:
         pass

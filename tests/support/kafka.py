@@ -41,6 +41,7 @@ class Pod:
         self.log = log
         self.lease = log.lease()
         self.stores, self.records, self.lost = {}, [], []
+        self.members = set()
 
     def poll(self, limit=1_000):
         poll = self.lease.poll(0.02, limit, alert=False)
@@ -49,6 +50,8 @@ class Pod:
             del self.stores[partition]
             self.records = [record for record in self.records if record.partition != partition]
         self.stores.update(poll.gained)
+        if poll.gained:
+            self.members = set(poll.members)
         assert {record.partition for record in poll.records} <= self.stores.keys()
         self.records += poll.records
         return poll

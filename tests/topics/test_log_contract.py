@@ -130,6 +130,24 @@ def test_a_commit_holds_outputs_state_and_input_offsets_together(log, leasing):
     assert values(everything(log, names.EVENTS)) == [b"done"]
 
 
+def test_each_lease_has_a_name_of_its_own_and_is_among_the_members(log, leasing):
+    seen = set()
+    for _ in range(2):
+        with leasing() as lease:
+            poll = until(lambda lease=lease: (poll := lease.poll(0.05, 10, alert=False)).gained and poll)
+            assert set(poll.members) == {lease.name}
+            seen.add(lease.name)
+    assert len(seen) == 2
+
+
+def test_a_pod_that_has_handed_over_can_still_commit_outputs(log, leasing):
+    with leasing() as lease:
+        own(lease, log.partitions)
+        lease.hand_over()
+        lease.commit([output(names.OUTCOMES, b"forwarded")], {})
+    assert values(everything(log, names.OUTCOMES)) == [b"forwarded"]
+
+
 def test_a_pod_reads_what_it_sends_to_an_input_and_can_be_woken(log, leasing):
     with leasing() as lease:
         own(lease, log.partitions)

@@ -148,10 +148,15 @@ class Cluster:
         found = self._ask("list groups", lambda admin, t: admin.list_consumer_groups(request_timeout=t).result())
         return self._own([group.group_id for group in found.valid])
 
-    def client_ids(self, group: str) -> set[str]:
+    def members(self, group: str, own_id: str) -> set[str]:
+        """The members' client ids, for one of them. A coordinator that doesn't know a group calls it empty."""
+
         def ask(admin: AdminClient, timeout: float) -> set[str]:
             [answer] = admin.describe_consumer_groups([self._prefix + group], request_timeout=timeout).values()
-            return {member.client_id for member in answer.result().members}
+            found = {member.client_id for member in answer.result().members}
+            if own_id not in found:
+                raise _unanswered(f"its members don't include {own_id}")
+            return found
 
         return self._ask(f"describe the group {self._prefix}{group}", ask)
 
@@ -195,6 +200,11 @@ class Cluster:
     def _listed(self, topics: Collection[str]) -> str:
         first, *others = self._full(topics)
         return f"{first} and {len(others)} more topics" if others else first
+
+
+def _unanswered(reason: str) -> KafkaException:
+    """For an answer that has no error and yet can't be true, so that the question is asked again."""
+    return KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, reason))
 
 
 def _failed_with(answer: Future[Any], code: int) -> bool:

@@ -10,6 +10,7 @@ from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.clients import check_lasting, logger
 from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.log import Place
+from sagastream.topics.names import CHANGELOG
 
 _Callback = Callable[[Consumer, list[TopicPartition]], None]
 
@@ -29,20 +30,23 @@ class Group:
         on_revoke: Callable[[], None],
     ) -> None:
         """The callbacks run inside `poll`. A revoke is always of everything."""
+        self.name = client_id  # as `Cluster.members` gives it
         self.places: list[Place] | None = None  # None during a rebalance
         self.generation: object = None  # what a transaction shows to prove that `places` are still ours
         self._prefix = catalog.full_name("")
         self._name = catalog.full_name(name)
         self._on_assign = on_assign
         self._on_revoke = on_revoke
-        self._member = self._closing = False
+        self._member = self._handed_over = self._closing = False
         self._failure: BaseException | None = None
         self._next_warning = 0.0
         self._consumer = catalog.clients.member(self._name, client_id, self._troubled)
         # Kafka expires a live group's offsets for topics that it doesn't subscribe to.
-        subscription = [self._prefix + topic for topic in topics]
+        self._subscribe(topics)
+
+    def _subscribe(self, topics: Collection[str]) -> None:
         self._consumer.subscribe(
-            subscription,
+            [self._prefix + topic for topic in topics],
             on_assign=self._guarded(self._assigned),
             on_revoke=self._guarded(self._revoked),
             on_lost=self._guarded(self._expelled),
@@ -61,15 +65,17 @@ class Group:
         return guarded
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.places = [(it.topic.removeprefix(self._prefix), it.partition) for it in partitions]
         self.generation = consumer.consumer_group_metadata()
         self._member = True
         consumer.assign([])
-        self._on_assign()
+        if not self._handed_over:
+            self.places = [(it.topic.removeprefix(self._prefix), it.partition) for it in partitions]
+            self._on_assign()
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.places = None
-        self._on_revoke()
+        if not self._handed_over:
+            self.places = None
+            self._on_revoke()
 
     def _expelled(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         logger.warning("Dropped out of the group %s, after an outage or a long pause. Joining again", self._name)
@@ -95,6 +101,13 @@ class Group:
                 if problem.code() == KafkaError._FATAL:
                     raise Halted(f"the member of {self._name} failed: {problem.str()}")
                 logger.warning("In the group %s: %s", self._name, problem.str())
+
+    def hand_over(self) -> None:
+        """Gives up every place for good, with a last call of `on_revoke`, and stays a member. Go on polling."""
+        if not self._handed_over:
+            self._handed_over, self.places = True, []
+            self._on_revoke()
+            self._subscribe([CHANGELOG])  # a member must subscribe to something, and no group works on this topic
 
     def commit(self, offsets: Mapping[Place, Committed], *, wait: bool) -> bool:
         """Outside any transaction. With `wait`, says whether all were committed."""

@@ -36,8 +36,9 @@ class KafkaLease:
         self._feed = Feed(catalog)
         self._intake = Intake(catalog, self._feed)
         self._horizons = Horizons(catalog, self._feed)
-        self._transactions = Transactions(catalog, topics, new_pod_id(catalog.app, self._tables.folder))
-        self._succession = Succession(catalog, self._tables, self._transactions.id, self._ids, tombstone_retention)
+        self.name = new_pod_id(catalog.app, self._tables.folder)
+        self._transactions = Transactions(catalog, topics, self.name)
+        self._succession = Succession(catalog, self._tables, self.name, self._ids, tombstone_retention)
         self._bell = Bell()
 
         self._ready: set[int] = set()
@@ -49,7 +50,7 @@ class KafkaLease:
         self._group = Group(
             catalog,
             plan.PODS,
-            self._transactions.id,
+            self.name,
             names.INPUTS,
             on_assign=self._start_over,
             on_revoke=self._start_over,
@@ -82,7 +83,7 @@ class KafkaLease:
             records = self._intake.take(0 if changed else wait, limit) if limit else []
             if changed or records:
                 self._bell.active()
-                return Poll(lost, gained, records, self._succession.orderly())
+                return Poll(lost, gained, records, self._succession.orderly(), self._succession.members())
         self._transactions.ready()
         return Poll((), {}, ())
 
@@ -199,6 +200,9 @@ class KafkaLease:
             self._lag_due = time.monotonic() + _LAG_EVERY_SECONDS
             ready = self._group.places is not None and not self._succession.waiting
             self._lag = Lag(self._feed.lag(), self._succession.backlog(), ready)
+
+    def hand_over(self) -> None:
+        self._group.hand_over()
 
     def leave(self) -> None:
         if self._begun is None and self._transactions.ready():  # or the next owner needs our id, to fence it

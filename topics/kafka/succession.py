@@ -90,6 +90,9 @@ class Succession:
     def orderly(self) -> Collection[int]:
         return self._takeover.orderly if self._takeover else ()
 
+    def members(self) -> Collection[str]:
+        return self._takeover.members if self._takeover else ()
+
     def backlog(self) -> int:
         return self._restore.backlog()
 

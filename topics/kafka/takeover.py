@@ -29,6 +29,7 @@ class Takeover(NamedTuple):
     oldest: Offsets
     spans: dict[int, Span]
     orderly: set[int]  # the partitions whose last owner is alive, or stopped in order
+    members: set[str]
 
 
 def new_pod_id(app: str, folder: Path) -> str:
@@ -50,18 +51,16 @@ def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Tak
     cluster.reconnect()  # a broker's death is a common reason to be here
     catalog.check_unchanged()
     # 1. A former owner that has left the group may have left a transaction open. Don't wait for its timeout.
-    alive = {own_id}
-    notes = {it.note for it in cluster.committed(plan.PODS, inputs, stable=False).values()} - alive
-    if former := {note for note in notes if note.startswith(plan.transactional_prefix(catalog.app))}:
-        alive |= cluster.client_ids(plan.PODS)
-        for transactional_id in former - alive:
-            Errand(functools.partial(_fence, catalog, transactional_id))
+    alive = cluster.members(plan.PODS, own_id)
+    for note in {it.note for it in cluster.committed(plan.PODS, inputs, stable=False).values()} - alive:
+        if note.startswith(plan.transactional_prefix(catalog.app)):
+            Errand(functools.partial(_fence, catalog, note))
     # 2. Once the offsets are stable, no former owner can commit anything more.
     committed = cluster.committed(plan.PODS, inputs, stable=True)
     # 3. So all that they did commit lies below the high watermark as it is now.
     spans = changelog_spans(catalog, partitions)
     orderly = {partition for (_, partition), it in committed.items() if it.note == LEFT or it.note in alive}
-    return Takeover(committed, cluster.starts(inputs), spans, orderly)
+    return Takeover(committed, cluster.starts(inputs), spans, orderly, alive)
 
 
 def changelog_spans(catalog: Catalog, partitions: Collection[int]) -> dict[int, Span]:

@@ -1,6 +1,7 @@
 """The pod's hold on the folder's one partition."""
 
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 
 from sagastream.schemas.errors import Halted
@@ -17,6 +18,7 @@ _CLOSED = "the log was closed while its pod was running"
 
 class LocalLease:
     def __init__(self, access: Access) -> None:
+        self.name = uuid.uuid4().hex
         self._access = access
         self._waiter = Waiter(access.bell, names.INPUTS)
         self._journal: Journal | None = None  # None while it stands by
@@ -44,7 +46,7 @@ class LocalLease:
                 return _NOTHING
         self._positions = journal.consumed()
         self._journal = journal
-        return Poll((), {0: journal.state}, self.poll(0, limit, alert=False).records)
+        return Poll((), {0: journal.state}, self.poll(0, limit, alert=False).records, members=(self.name,))
 
     def wake(self) -> None:
         self._waiter.wake()
@@ -77,6 +79,9 @@ class LocalLease:
         if self._journal is None:
             return Lag(0, 0, ready=True)  # its process serves, through the holder
         return Lag(sum(self._ends().values()) - sum(self._positions.values()), 0, ready=True)
+
+    def hand_over(self) -> None:
+        pass
 
     def leave(self) -> None:
         pass

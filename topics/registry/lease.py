@@ -28,8 +28,11 @@ class RegistryLease:
         with contextlib.ExitStack() as on_failure:
             self._registry = on_failure.enter_context(contextlib.closing(Registry(url)))
             self._outputs = Outputs(self._registry, layout)
-            self._lease: Lease | None = log.lease()
+            lease = log.lease()
             on_failure.pop_all()
+        self.name = lease.name  # a pod that comes back does so under a new one
+        self._lease: Lease | None = lease
+        self._handed_over = False
         self._inputs = Inputs(self._registry, layout.settings)
         self._owned: set[int] = set()
         self._unread: Sequence[Record] = ()
@@ -55,13 +58,15 @@ class RegistryLease:
         return poll._replace(records=records)
 
     def _come_back(self, timeout: float) -> None:
-        if (early := self._retry_at - time.monotonic()) > 0:
+        early = timeout if self._handed_over else self._retry_at - time.monotonic()
+        if self._handed_over or early > 0:
             self._woken.wait(min(timeout, early))
             self._woken.clear()
             return
         try:
             self._inputs.as_json(self._unread)
             self._lease, self._unread = self._log.lease(), ()
+            self.name = self._lease.name
         except Unavailable as error:
             self._wait(error)
 
@@ -93,6 +98,11 @@ class RegistryLease:
 
     def lag(self) -> Lag:
         return Lag(len(self._unread), 0, False) if (lease := self._lease) is None else lease.lag()
+
+    def hand_over(self) -> None:
+        self._handed_over = True
+        if self._lease is not None:
+            self._lease.hand_over()
 
     def leave(self) -> None:
         if self._lease is not None:
