@@ -14,7 +14,8 @@ from typing import TypeVar
 
 from sagastream.schemas.errors import Halted, Unavailable, UsageError
 
-FORMAT = 1  # of the files, and of what is said over the socket
+FORMAT = 2  # of the files, and of what is said over the socket
+_EARLIER_FORMATS = [str(number) for number in range(1, FORMAT)]
 _PREFIX = "embedded-"
 _SOCKET = "socket"
 _ADDRESS_BYTES = 100  # a socket's address holds 104 on macOS and 108 on Linux
@@ -59,27 +60,37 @@ class Folder:
         self._format = self.path / "format"
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not self._format.exists():
-                self._create()
+            if self._needs_marking():
+                self._mark()
             self.check_format()
             self.holder_lock = FileLock(self.path / "holder.lock")  # whose process has the database open
             self.pod_lock = FileLock(self.path / "pod.lock")  # whose process runs the pod, and so gets the other lock
         except OSError as error:
             raise Unavailable(f"can't keep data in {self.path}: {error.strerror}; check SAGASTREAM_URL") from error
 
-    def _create(self) -> None:
+    def _found_format(self) -> str:
+        return self._format.read_text(errors="replace").strip()
+
+    def _needs_marking(self) -> bool:
+        return not self._format.exists() or self._found_format() in _EARLIER_FORMATS
+
+    def _mark(self) -> None:
+        """Before anything is written, since an earlier release can't read our records and looks only at this file."""
         self.database.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=self.path) as draft:
-            print(FORMAT, file=draft, flush=True)
-            os.fsync(draft.fileno())
-            with contextlib.suppress(FileExistsError):
-                os.link(draft.name, self._format)
+        with _opened(self.path) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if self._needs_marking():
+                with (self.path / "format.new").open("w") as draft:
+                    print(FORMAT, file=draft, flush=True)
+                    os.fsync(draft.fileno())
+                os.replace(draft.name, self._format)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing wouldn't, if a child was forked meanwhile
         for folder in (self.path, self.path.parent):
             with _opened(folder) as descriptor:
                 os.fsync(descriptor)
 
     def check_format(self) -> None:
-        found = self._format.read_text(errors="replace").strip()
+        found = self._found_format()
         if found != str(FORMAT):
             raise Halted(f"{self.path} has format {found:.20} and this release reads {FORMAT}: upgrade sagastream")
 

@@ -1,5 +1,6 @@
 """One process and its folder."""
 
+import contextlib
 import random
 import stat
 import threading
@@ -96,9 +97,20 @@ def test_a_file_in_the_place_of_the_folder_is_named(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     local(tmp_path).close()
-    (tmp_path / "embedded-shop" / "format").write_text("2\n")
-    with pytest.raises(Halted, match="format 2 and this release reads 1"):
+    (tmp_path / "embedded-shop" / "format").write_text("3\n")
+    with pytest.raises(Halted, match="format 3 and this release reads 2"):
         local(tmp_path)
+    assert (tmp_path / "embedded-shop" / "format").read_text() == "3\n"
+
+
+def test_an_earlier_format_is_opened_and_marked_so_that_its_release_stays_out(tmp_path):
+    with contextlib.closing(local(tmp_path)) as log:
+        log.append([output(names.EVENTS, b"kept")])
+    marker = tmp_path / "embedded-shop" / "format"
+    marker.write_text("1\n")
+    with contextlib.closing(local(tmp_path)) as log:
+        assert marker.read_text() == "2\n"
+        assert values(everything(log, names.EVENTS)) == [b"kept"]
 
 
 def test_a_closed_log_says_so(tmp_path):
