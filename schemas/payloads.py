@@ -87,6 +87,10 @@ class Codec:
             )
         return data
 
+    def normalize(self, data: bytes) -> bytes:
+        """JSON from outside as it is stored, with generated defaults fixed so that every read gives the same."""
+        return self.encode_valid(self.decode(data))
+
     def decode(self, data: bytes) -> Any:
         try:
             if self._exact is not None and _FRACTION.search(b"[" + data):
