@@ -76,6 +76,7 @@ class Settings(BaseSettings):
     max_descendants: PositiveInt = _setting(10_000, "Intents descended from one.")
     max_rule_work: PositiveInt = _setting(2_000_000, "List items that one intent visits. 32 bytes copied count as one.")
     max_held_bytes: PositiveInt = _setting(256 << 20, "Held messages of a partition.")
+    max_stuck_threads: PositiveInt = _setting(256, "Threads of a pod that are still in actions that timed out.")
     max_deliveries: PositiveInt = _setting(5, "Deliveries of a step that may die with their pod or worker.")
 
     @classmethod

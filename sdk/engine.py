@@ -50,14 +50,14 @@ class Engine:
         with contextlib.ExitStack() as resources:
             ENGINES.append(place := place_of(app, settings))
             resources.callback(ENGINES.remove, place)
-            resources.enter_context(lifespans.opened(app))
+            context = resources.enter_context(lifespans.opened(app))
             if served:
-                self._services.append(Worker(log, catalog, settings, served))
+                self._services.append(Worker(log, catalog, settings, served, context))
             if "listener" in roles:
-                self._services.append(Listeners(log, catalog, settings, shared_loop()))
+                self._services.append(Listeners(log, catalog, settings, shared_loop(), context))
             if "processor" in roles:
                 self.lease = log.lease()
-                self._executor = Executor(catalog, settings, wall_clock, self.lease.wake)
+                self._executor = Executor(catalog, settings, wall_clock, self.lease.wake, context)
                 self.pod = Pod(catalog, settings, self.lease, log.partitions, self._executor, served)
             self._resources = resources.pop_all()
         if self.pod is not None:

@@ -3,31 +3,35 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
 import inspect
 from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
 
 from sagastream.app import App
 from sagastream.processors.workers.event_loop import shared_loop
 
 
 @contextlib.contextmanager
-def opened(app: App) -> Iterator[None]:
+def opened(app: App) -> Iterator[contextvars.Context]:
+    """Gives the context variables that the lifespans have set, and no others, for actions and listeners."""
     if not app.lifespans:
-        yield
+        yield contextvars.Context()
         return
-    ready: concurrent.futures.Future[None] = concurrent.futures.Future()
-    done: concurrent.futures.Future[None] = concurrent.futures.Future()
-    holding = asyncio.run_coroutine_threadsafe(_hold(app, ready, done), shared_loop())
+    ready: Future[Any] = Future()
+    done: Future[None] = Future()
+    holding = contextvars.Context().run(asyncio.run_coroutine_threadsafe, _hold(app, ready, done), shared_loop())
     try:
         concurrent.futures.wait([ready, holding], return_when=concurrent.futures.FIRST_COMPLETED)
         if ready.done():
-            yield
+            yield ready.result()
     finally:
         done.set_result(None)
         holding.result()
 
 
-async def _hold(app: App, ready: concurrent.futures.Future[None], done: concurrent.futures.Future[None]) -> None:
+async def _hold(app: App, ready: Future[contextvars.Context], done: Future[None]) -> None:
     # One task opens and closes everything, as task groups and cancel scopes require.
     async with contextlib.AsyncExitStack() as stack:
         for lifespan in app.lifespans:
@@ -40,5 +44,5 @@ async def _hold(app: App, ready: concurrent.futures.Future[None], done: concurre
                 await stack.enter_async_context(resource)
             else:
                 stack.enter_context(resource)
-        ready.set_result(None)
+        ready.set_result(contextvars.copy_context())
         await asyncio.wrap_future(done)

@@ -8,6 +8,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 from prometheus_client.metrics_core import Metric as Family
 
 from sagastream.processors.stats import Stats
+from sagastream.processors.workers.threads import STUCK
 from sagastream.schemas.runs import FINAL_STATUSES
 from sagastream.topics.log import Lag
 
@@ -56,6 +57,7 @@ METRICS = (
     Metric("runs_blocked", "Runs on this pod's partitions that are blocked.", lambda it: _attention(it, 0)),
     Metric("runs_unresolved", "Runs on this pod's partitions with unresolved steps.", lambda it: _attention(it, 1)),
     Metric("dead_letters_total", "Dead letters that this pod's processor wrote.", lambda it: it.stats.dead_letters),
+    Metric("stuck_threads", "Threads that are still in actions that timed out.", lambda it: len(STUCK)),
 )
 
 

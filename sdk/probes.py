@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 from sagastream.engine import Engine
 from sagastream.processors.stats import Stats
+from sagastream.processors.workers.event_loop import LONGEST_BLOCK_MILLIS, shared
+from sagastream.processors.workers.threads import why_too_many_stuck
 from sagastream.schemas.errors import UsageError
 from sagastream.schemas.settings import Settings
 from sagastream.topics.log import Lag
@@ -24,11 +26,18 @@ class Health:
     def __init__(self, settings: Settings) -> None:
         self.engine: Engine | None = None  # once every role has started
         self.waiting_for = "starting"
+        self._settings = settings
         # Longer than the slowest turn that a broker outage can cause.
         self._patience = (3 * settings.transaction_timeout + settings.call_timeout) / 1000
 
     def why_not_live(self) -> str | None:
-        if self.engine is None or self.engine.pod is None or self.engine.stopping.is_set():
+        if self.engine is None or self.engine.stopping.is_set():
+            return None
+        if stuck := why_too_many_stuck(self._settings):
+            return stuck
+        if (blocked := shared().blocked_for()) > LONGEST_BLOCK_MILLIS:
+            return f"the event loop of async actions has been blocked for {blocked // 1000} s"
+        if self.engine.pod is None:
             return None
         still = time.monotonic() - self.engine.pod.stats.heartbeat
         return f"the processor's loop has stood still for {still:.0f} s" if still > self._patience else None

@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import Context
 from typing import Any
 
 from msgspec import Struct
@@ -86,10 +87,18 @@ class _Delivery(Struct):
 
 
 class Listeners:
-    def __init__(self, log: Log, catalog: Catalog, settings: Settings, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        log: Log,
+        catalog: Catalog,
+        settings: Settings,
+        loop: asyncio.AbstractEventLoop,
+        context: Context | None = None,
+    ) -> None:
         self._catalog = catalog
         self._settings = settings
         self._loop = loop
+        self._context = context or Context()
         self._audience = Audience(catalog)
         self._async = {id(listener) for _, listener in catalog.listeners if inspect.iscoroutinefunction(listener)}
         self._inbox = Inbox(log, GROUP, [names.EVENTS], settings.cache_bytes)
@@ -112,7 +121,7 @@ class Listeners:
                 self._poll()
                 self._shift_ends = time.monotonic() + _SHIFT_SECONDS
                 while (delivery := self._next()) and not stop.is_set():
-                    self._call(delivery, stop)
+                    self._context.copy().run(self._call, delivery, stop)
                 self._inbox.flush()
 
     def _poll(self) -> None:

@@ -41,14 +41,16 @@ def outcome(task: Task, status: Status, failure: Failure) -> Outcome:
 
 
 class Attempt:
-    __slots__ = ("action", "deadline", "future", "task", "timed_out")
+    __slots__ = ("action", "allowed", "deadline", "ended", "future", "task", "timed_out")
 
     def __init__(self, task: Task, action: Action) -> None:
         self.task = task
         self.action = action
         self.deadline = 0  # set when it starts
+        self.allowed = 0  # more milliseconds, for the time in which others blocked the event loop
         self.timed_out = False
-        self.future: asyncio.Task[None] | None = None
+        self.ended = False  # set by its thread, if it has one
+        self.future: asyncio.Task[Any] | None = None  # while it is on the event loop
 
     def arguments(self) -> dict[str, Any] | Outcome:
         """Sets up the caller's context for the action, and gives its arguments, or the reason not to call it."""
@@ -72,13 +74,15 @@ class Attempt:
             return outcome(task, "unknown", msgspec.structs.replace(Failure.of(error), message=message))
         return Outcome(task.run_id, task.incarnation, task.step, task.delivery, "completed", msgspec.Raw(value))
 
-    def raised(self, error: BaseException, status: Status | None = None) -> Outcome:
+    def raised(self, error: BaseException) -> Outcome:
         frames = error.__traceback__
         failure = Failure.of(error.with_traceback(frames and frames.tb_next))  # the first frame is the executor's
-        return outcome(self.task, status or self._status(error), failure)
+        return outcome(self.task, self._status(error), failure)
 
     def _status(self, error: BaseException) -> Status:
         """One `PermanentError` in a group stops the tries, but only a group of nothing but refusals is a refusal."""
+        if self.timed_out and self.future is not None:
+            return "cut"  # by us, so even a refusal doesn't show that it had no effect
         refused = all(isinstance(each, (PermanentError, *self.action.no_effect)) for each in leaves(error))
         if any(isinstance(each, PermanentError) for each in members(error)):
             return "permanent" if refused else "unknown"

@@ -1,72 +1,87 @@
 """Runs actions for pods and workers: async ones on the shared event loop, plain ones in a bounded pool of threads."""
 
 import asyncio
-import contextvars
 import inspect
-import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextvars import Context
 from typing import Any
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.workers.attempt import Attempt, outcome
-from sagastream.processors.workers.event_loop import shared_loop
+from sagastream.processors.workers.event_loop import LONGEST_BLOCK_MILLIS, shared
+from sagastream.processors.workers.threads import STUCK, Pool
 from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure
 from sagastream.schemas.messages import FRESH_MILLIS, Outcome, Task
 from sagastream.schemas.settings import Settings
 
-_CROWDED_MILLIS = 500  # the pool takes no more once a task has waited this long for a thread
 _UNWINDING_MILLIS = 1_000  # how long the end of a cancelled action is expected
 _STALE = Failure("Stale", "the task waited too long to start")
 
 
 class Executor:
-    """A `Runner`. The thread that drives it enforces timeouts, so they hold even if an action blocks the loop."""
+    """A `Runner`. The thread that drives it enforces timeouts, so they hold even if an action blocks the loop.
+
+    A timeout counts from the start of the execution. A task that can't start soon is given back as "stale", unless the
+    executor is `patient`.
+    """
 
     def __init__(
-        self, catalog: Catalog, settings: Settings, clock: Callable[[], int], wake: Callable[[], None]
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        clock: Callable[[], int],
+        wake: Callable[[], None],
+        context: Context | None = None,
+        *,
+        patient: bool = False,
     ) -> None:
+        self.context = context or Context()  # each action starts with a copy
         self._actions = catalog.actions
         self._settings = settings
         self._clock = clock
         self._wake = wake
-        self._loop = shared_loop()
+        self._patient = patient
+        self._fresh = NEVER if patient else FRESH_MILLIS
+        self._shared = shared()
+        self._loop = self._shared.loop
+        self._pool = Pool(settings, self._perform_plain)
         self._attempts: set[Attempt] = set()  # without an outcome yet
+        self._unstarted: dict[Attempt, bool] = {}  # whichever thread pops one decides whether it runs
+        self._overdue: set[Attempt] = set()  # timed out, and not yet ended
         self._finished: deque[tuple[Attempt | None, Outcome]] = deque()
         self._woken = False
-        self._next_deadline = NEVER
-        self._backlog: queue.SimpleQueue[Attempt | None] = queue.SimpleQueue()
-        self._queued: deque[int] = deque()  # when each task of the backlog was submitted
-        self._plain = 0  # plain attempts without an outcome
-        self._threads = 0  # not counting those stuck in an attempt that timed out
-        self._stuck: set[Attempt] = set()
-        self._cancelled: set[Attempt] = set()  # async attempts that timed out and haven't ended
-        self._unwound_by = 0
         self._closed = False
+        self._next_look = NEVER  # when an attempt may next time out or go stale
+        self._unwound_by = 0
+        self._blocked = 0  # how much of the time that the loop was blocked has been allowed for
 
     def room(self, action: str | None = None) -> int:
-        room = self._settings.slots - len(self._attempts) - len(self._stuck)
+        room = self._settings.slots - len(self._attempts)
         definition = None if action is None else self._actions.get(action)
-        if definition is not None and not definition.is_async:
-            try:
-                return 0 if self._clock() - self._queued[0] > _CROWDED_MILLIS else room
-            except IndexError:
-                pass
-        return room
+        if definition is None:
+            return room
+        if definition.is_async:
+            return 0 if self._shared.blocked_for() > self._fresh else room
+        return max(0, min(room, self._pool.room(definition, self._clock())))
 
     def in_hand(self) -> Iterable[Task]:
         return [attempt.task for attempt in self._attempts]
 
     def unfinished(self) -> Iterable[Task]:
-        return [attempt.task for attempt in (*self._attempts, *self._stuck, *self._cancelled)]
+        return [attempt.task for attempt in (*self._attempts, *self._overdue)]
 
     def busy(self) -> bool:
-        return bool(self._attempts or self._finished or (self._cancelled and self._clock() < self._unwound_by))
+        if self._attempts or self._finished:
+            return True
+        return bool(self._overdue) and self._clock() < self._unwound_by
 
     def submit(self, tasks: Sequence[Task]) -> None:
         now = self._clock()
+        if not self._attempts:
+            self._blocked = self._shared.blocked_in_all()
         batch = []
         for task in tasks:
             action = self._actions.get(task.action)
@@ -74,22 +89,26 @@ class Executor:
                 missing = Failure("NotDeployed", f"the worker's code has no action {task.action!r}")
                 self._report(None, outcome(task, "unfit", missing))
                 continue
+            if not (action.is_async or self._patient or self._pool.allowance(action) > 0):
+                self._report(None, outcome(task, "stale", _STALE))
+                continue
             attempt = Attempt(task, action)
             self._attempts.add(attempt)
-            if now + task.timeout < self._next_deadline:
-                self._next_deadline = now + task.timeout
+            self._unstarted[attempt] = True
+            if now + task.timeout < self._next_look:
+                self._next_look = now + task.timeout
             if action.is_async:
                 batch.append(attempt)
             else:
-                self._plain += 1
-                self._queued.append(now)
-                self._backlog.put(attempt)
-        self._add_threads()
+                self._pool.add(attempt, now)
+        self._next_look = min(self._next_look, now + self._fresh + 1)
+        if len(batch) < len(tasks):
+            self._pool.add_threads()
         if batch:
             # Both threads need the interpreter, so waiting costs nothing, and quick actions make the very next turn.
             begun = threading.Lock()
             begun.acquire()
-            self._loop.call_soon_threadsafe(self._begin, batch, begun.release, context=contextvars.Context())
+            self._loop.call_soon_threadsafe(self._begin, batch, begun.release, context=self.context.copy())
             begun.acquire(timeout=0.001 + 0.00005 * len(batch))
 
     def collect(self) -> list[Outcome]:
@@ -100,39 +119,59 @@ class Executor:
             outcomes.append(result)
             if attempt is not None:
                 self._release(attempt)
-        if self._attempts and (now := self._clock()) >= self._next_deadline:
-            outcomes += self._time_out(now)
+        now = self._clock()
+        if (blocked := self._shared.blocked_in_all()) > self._blocked:
+            self._allow_for(blocked)
+        if self._attempts and now >= self._next_look:
+            outcomes += self._time_out(now) + self._give_back(now)
+            self._pool.add_threads()
+            self._next_look = min((self._due(attempt, now) for attempt in self._attempts), default=NEVER)
         return outcomes
 
     def _release(self, attempt: Attempt) -> None:
         if attempt.timed_out:
-            self._cancelled.discard(attempt)
-            if attempt in self._stuck:
-                self._stuck.remove(attempt)
-                self._threads += 1
-                if self._threads > self._settings.threads:
-                    self._threads -= 1
-                    self._backlog.put(None)
+            self._overdue.remove(attempt)
+            if not attempt.action.is_async:
+                self._pool.take_back()
         else:
             self._attempts.remove(attempt)
             if not attempt.action.is_async:
-                self._plain -= 1
+                self._pool.remove(attempt)
+
+    def _allow_for(self, blocked: int) -> None:
+        """The time in which something else blocked the loop doesn't count against an action on it."""
+        culprit, extra, self._blocked = self._shared.blame(), blocked - self._blocked, blocked
+        for attempt in self._attempts:
+            if attempt.future is not None and attempt.deadline and attempt.task is not culprit:
+                attempt.allowed = min(attempt.allowed + extra, LONGEST_BLOCK_MILLIS)
+
+    def _due(self, attempt: Attempt, now: int) -> int:
+        if attempt.deadline:
+            return attempt.deadline + attempt.allowed
+        return min(now + attempt.task.timeout, attempt.task.sent + self._fresh + 1)
 
     def _time_out(self, now: int) -> list[Outcome]:
-        overdue = [attempt for attempt in self._attempts if 0 < attempt.deadline <= now]
+        overdue = [attempt for attempt in self._attempts if 0 < attempt.deadline <= now - attempt.allowed]
         for attempt in overdue:
             self._release(attempt)
             attempt.timed_out = True
-            if attempt.action.is_async:
-                self._cancelled.add(attempt)
+            self._overdue.add(attempt)
+            if attempt.future is not None:
                 self._unwound_by = now + _UNWINDING_MILLIS
                 self._loop.call_soon_threadsafe(self._cancel, attempt)
-            else:  # a thread can't be stopped, so another takes its place
-                self._stuck.add(attempt)
-                self._threads -= 1
-        self._add_threads()
-        self._next_deadline = min((each.deadline or now + each.task.timeout for each in self._attempts), default=NEVER)
+            if not attempt.action.is_async:
+                self._pool.write_off(attempt)
         return [timed_out(attempt.task) for attempt in overdue]
+
+    def _give_back(self, now: int) -> list[Outcome]:
+        """Those that have waited too long for the loop or a thread, or that stuck threads have left no room for."""
+        outcomes = []
+        for attempt in () if self._patient else reversed(self._unstarted.copy()):
+            excess = not attempt.action.is_async and self._pool.allowance(attempt.action) < 0
+            if (excess or now - attempt.task.sent > self._fresh) and self._unstarted.pop(attempt, False):
+                self._release(attempt)
+                outcomes.append(outcome(attempt.task, "stale", _STALE))
+        return outcomes
 
     def _report(self, attempt: Attempt | None, result: Outcome, *, soon: bool = False) -> None:
         if self._closed:
@@ -145,6 +184,13 @@ class Executor:
             else:
                 self._wake()
 
+    def _start(self, attempt: Attempt) -> dict[str, Any] | Outcome:
+        now = self._clock()
+        if now - attempt.task.sent > self._fresh:
+            return outcome(attempt.task, "stale", _STALE)
+        attempt.deadline = now + attempt.task.timeout
+        return attempt.arguments()
+
     def _begin(self, batch: list[Attempt], begun: Callable[[], None]) -> None:
         for attempt in batch:
             attempt.future = asyncio.Task(self._perform_async(attempt), loop=self._loop)
@@ -156,55 +202,59 @@ class Executor:
             attempt.future.cancel()
 
     async def _perform_async(self, attempt: Attempt) -> None:
+        if not self._unstarted.pop(attempt, False):
+            attempt.future = None
+            return
         result = arguments = self._start(attempt)
         if isinstance(arguments, dict):
             try:
                 value = await attempt.action.signature.call(attempt.action.function, arguments)
             except BaseException as error:
-                # If we cut it short, even a refusal doesn't show that it had no effect.
-                result = attempt.raised(error, "cut" if attempt.timed_out else None)
+                result = attempt.raised(error)
             else:
                 result = attempt.returned(value, self._settings)
         assert isinstance(result, Outcome)
         attempt.future = None
         self._report(attempt, result, soon=True)
 
-    def _add_threads(self) -> None:
-        while self._threads < min(self._plain, self._settings.threads):
-            self._threads += 1
-            threading.Thread(target=self._serve_backlog, name="sagastream-action", daemon=True).start()
+    def _perform_plain(self, attempt: Attempt) -> None:
+        if self._unstarted.pop(attempt, False):
+            result = self.context.copy().run(self._call_plain, attempt)
+            attempt.ended = True
+            if attempt.timed_out:
+                STUCK.discard(attempt)
+            self._report(attempt, result)
 
-    def _serve_backlog(self) -> None:
-        while (attempt := self._backlog.get()) is not None:
-            self._queued.popleft()
-            self._report(attempt, contextvars.Context().run(self._perform_plain, attempt))
-
-    def _start(self, attempt: Attempt) -> dict[str, Any] | Outcome:
-        now = self._clock()
-        if now - attempt.task.sent > FRESH_MILLIS or self._closed:
-            return outcome(attempt.task, "stale", _STALE)
-        attempt.deadline = now + attempt.task.timeout
-        return attempt.arguments()
-
-    def _perform_plain(self, attempt: Attempt) -> Outcome:
+    def _call_plain(self, attempt: Attempt) -> Outcome:
         arguments = self._start(attempt)
         if isinstance(arguments, Outcome):
             return arguments
         try:
             value = attempt.action.signature.call(attempt.action.function, arguments)
-            if inspect.iscoroutine(value):  # an async function behind a plain decorator
-                value = asyncio.run_coroutine_threadsafe(value, self._loop).result()
         except BaseException as error:
             return attempt.raised(error)
+        if inspect.iscoroutine(value):  # an async function behind a plain decorator
+            return asyncio.run_coroutine_threadsafe(self._adopt(attempt, value), self._loop).result()
         return attempt.returned(value, self._settings)
+
+    async def _adopt(self, attempt: Attempt, call: Awaitable[object]) -> Outcome:
+        attempt.future = asyncio.current_task()
+        if attempt.timed_out or self._closed:
+            self._loop.call_soon(self._cancel, attempt)
+        try:
+            return attempt.returned(await call, self._settings)
+        except BaseException as error:
+            return attempt.raised(error)
+        finally:
+            attempt.future = None
 
     def close(self) -> None:
         """Gives up on what is unfinished, and reports nothing of it. Its runs deliver it again."""
         self._closed = True
+        self._unstarted.clear()
         for attempt in self._attempts:
             self._loop.call_soon_threadsafe(self._cancel, attempt)
-        for _ in range(self._threads + len(self._stuck)):
-            self._backlog.put(None)
+        self._pool.close()
 
 
 def timed_out(task: Task) -> Outcome:

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Collection
 from contextlib import closing
+from contextvars import Context
 
 import msgspec
 
@@ -39,12 +40,14 @@ _grant = msgspec.json.Decoder(Grant).decode
 
 
 class Worker:
-    def __init__(self, log: Log, catalog: Catalog, settings: Settings, queues: Collection[str]) -> None:
+    def __init__(
+        self, log: Log, catalog: Catalog, settings: Settings, queues: Collection[str], context: Context | None = None
+    ) -> None:
         self._catalog = catalog
         self._settings = settings
         self._plain_actions = {name for name, action in catalog.actions.items() if not action.is_async}
         self._inbox = Inbox(log, GROUP, [names.tasks(queue) for queue in queues], settings.cache_bytes)
-        self._executor = Executor(catalog, settings, wall_clock, self._inbox.wake)
+        self._executor = Executor(catalog, settings, wall_clock, self._inbox.wake, context)
         self._claims = Claims(log, self._inbox.wake)
         self._waiting: defaultdict[str, deque[Job]] = defaultdict(deque)  # by action, so that none blocks another
         self._suspects: deque[Job] = deque()  # waiting for room in the quarantine

@@ -65,8 +65,8 @@ class Sandbox(Client):
             self._pod_catalog = dataclasses.replace(app.catalog, witness={})
         self._app = app
         self.session.catalog = app.catalog
-        self._stage.deploy(app.catalog)
-        self._pod_resources.enter_context(lifespans.opened(app))
+        self._context = self._pod_resources.enter_context(lifespans.opened(app))
+        self._stage.deploy(app.catalog, self._context)
         lease = self._log.lease()
         self._pod = Pod(self._pod_catalog, self._settings, lease, 1, self._stage, app.catalog.queues, lambda: self._now)
         self._pod_resources.callback(self._pod.close)
@@ -100,7 +100,9 @@ class Sandbox(Client):
         if not (records := self._unread(names.EVENTS)) or not self._app.catalog.listeners:
             return False
         audience = Audience(self._app.catalog)
-        audience.deliver(records, lambda call: asyncio.run_coroutine_threadsafe(call, shared_loop()).result())
+        self._context.copy().run(
+            audience.deliver, records, lambda call: asyncio.run_coroutine_threadsafe(call, shared_loop()).result()
+        )
         return True
 
     def _wait(self, answer: Answer, seconds: float) -> None:

@@ -5,9 +5,8 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from typing import Any, NamedTuple
-
-import msgspec
 
 from sagastream.processors.catalog import Action, Catalog
 from sagastream.processors.workers.executor import Executor, timed_out
@@ -47,11 +46,12 @@ class Stage:
         self._catalog = Catalog("stage")
         self._flights: dict[tuple[str, int, int], _Flight] = {}
         self._progress = threading.Event()
-        self._executor = Executor(self._catalog, settings, wall_clock, self._progress.set)
+        self._executor = Executor(self._catalog, settings, wall_clock, self._progress.set, patient=True)
 
-    def deploy(self, catalog: Catalog) -> None:
+    def deploy(self, catalog: Catalog, context: Context) -> None:
         """The pod is new, so it has nothing in hand. Held outcomes are still on their way."""
         self._originals = catalog.actions
+        self._executor.context = context
         self._catalog.actions.clear()
         for flight in self._flights.values():
             flight.deadline = NEVER
@@ -75,7 +75,7 @@ class Stage:
             except InvalidInput:
                 continue
             self.calls.append(Call(task.action, args, task.run_id, task.key, task.attempt))
-        self._executor.submit([msgspec.structs.replace(task, sent=NEVER) for task in tasks])
+        self._executor.submit(tasks)
 
     def wait(self) -> None:
         """Until every action has finished, or has timed out in real time."""
