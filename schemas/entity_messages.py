@@ -2,6 +2,9 @@
 
 Their `Raw` fields, snapshots and receipts are *exact JSON*: ordinary JSON in which a decimal is a number with a
 capital `E`, such as `10.50E0`. Any reader takes it for a number, and ours gives back the same `Decimal`.
+
+Other programs write floats with a capital `E` too, but never with `E0`. So every decimal is written with that, which
+tells it from a float even in an intent's input.
 """
 
 from decimal import Decimal
@@ -9,16 +12,25 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import astuple, replace
 
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import NO_ARGUMENTS, Label, Message, Request
 
 MAIN = "main"
+ID_CONFLICT = "ID_CONFLICT"  # the code for an intent whose id belongs to one with another action or input
+DECIMAL_MARK = "E0"
+
+_MOST_ZEROS = 400  # after the point; the language has no smaller decimal
 
 
-def _write_decimal(number: Decimal) -> Raw:
+def write_decimal(number: Decimal) -> Raw:
     text = str(number)
-    return Raw(text if "E" in text else text + "E0")
+    if "E" not in text:
+        return Raw(text + DECIMAL_MARK)
+    if -_MOST_ZEROS <= number.adjusted() < 0:
+        return Raw(f"{number:f}{DECIMAL_MARK}")
+    return Raw(text.replace("E+", DECIMAL_MARK))
 
 
 def _read_fraction(text: str) -> Decimal | float:
@@ -29,7 +41,7 @@ def exact_decoder(kind: Any) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(kind, float_hook=_read_fraction)
 
 
-encode_exact = msgspec.json.Encoder(decimal_format=_write_decimal).encode
+encode_exact = msgspec.json.Encoder(decimal_format=write_decimal).encode
 decode_exact = exact_decoder(Any).decode
 
 
@@ -87,7 +99,7 @@ class RowChange(Message, tag="row_change"):
     later: str = ""  # further upserts of the row, a line of exact JSON each: [values, sums]. It must stay last.
 
 
-class Receipt(Struct):
+class Receipt(Struct, eq=False):
     """The answer to an accepted intent. An event for another entity has no `seq` yet, and shows 0."""
 
     action: str
@@ -96,6 +108,11 @@ class Receipt(Struct):
     fork: str
     events: list[Event]
     omitted: int = 0  # later events, left out to keep the receipt within the payload limit
+    repeat: bool = False  # its id had been seen, so this is the first answer again, and nothing changed
+
+    def __eq__(self, other: object) -> bool:
+        """A repeat equals the first answer."""
+        return isinstance(other, Receipt) and astuple(self) == astuple(replace(other, repeat=self.repeat))
 
 
 decode_receipt = msgspec.json.Decoder(Receipt, float_hook=_read_fraction).decode

@@ -8,7 +8,7 @@ from datetime import datetime
 import msgspec
 
 from sagastream.client import Client
-from sagastream.operations.effects import ask_all
+from sagastream.operations.effects import Operation, ask_all
 from sagastream.schemas import wire
 from sagastream.schemas.durations import moment
 from sagastream.schemas.entity_messages import RowChange
@@ -55,6 +55,10 @@ def list_dead_letters(session: Session, limit: int | None = None) -> list[DeadLe
 
 def replay(session: Session, ids: Iterable[str]) -> list[Replayed]:
     """Sends each letter to its topic again, unless that was done before. If any id can't be, none is sent."""
+    return Client(session).perform(replaying(session, ids))
+
+
+def replaying(session: Session, ids: Iterable[str]) -> Operation[list[Replayed]]:
     wanted = dict.fromkeys(ids)
     found = {_id(record): record for record in _records(session.log, names.DEAD_LETTERS) if _id(record) in wanted}
     for each in wanted:
@@ -63,7 +67,7 @@ def replay(session: Session, ids: Iterable[str]) -> list[Replayed]:
         if obstacle := _obstacle(session, found[each]):
             raise InvalidInput(f"dead letter {each} can't be replayed, so none was: {obstacle}")
     requests = [_request(session, found[each]) for each in wanted]
-    answers = Client(session).perform(ask_all(session, [(request.letter, request) for request in requests]))
+    answers = yield from ask_all(session, [(request.letter, request) for request in requests])
     return [Replayed(each, answer.value() == b"true") for each, answer in zip(wanted, answers, strict=True)]
 
 

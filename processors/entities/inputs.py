@@ -5,12 +5,35 @@ from typing import Any
 
 import msgspec
 
-from sagastream.processors.entities.types import Misfit, Type
+from sagastream.processors.entities.types import Misfit, Type, fit_decimal
+from sagastream.processors.entities.values import as_decimal
 from sagastream.processors.spelling import advice
+from sagastream.schemas.entity_messages import DECIMAL_MARK
 from sagastream.schemas.errors import Rejected
 
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+def _read_fraction(text: str) -> float | Decimal:
+    """A float, unless it was sent as a decimal or a float would round it."""
+    if DECIMAL_MARK not in text and (repr(rough := float(text)) == text or as_decimal(rough) == Decimal(text)):
+        return rough
+    return fit_decimal(Decimal(text))
+
+
+decode_numbers = msgspec.json.Decoder(float_hook=_read_fraction).decode
+_decode = msgspec.json.Decoder(dict[str, Any], float_hook=_read_fraction).decode
 _decode_digits = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
+
+def _with_digits(kind: Type, value: Any, digits: Any) -> Any:
+    """The value, with each declared decimal taken from `digits`, which is the same JSON read without floats."""
+    if kind.name == "decimal":
+        return digits
+    if type(value) is list and kind.item is not None:
+        return [_with_digits(kind.item, *pair) for pair in zip(value, digits, strict=True)]
+    if type(value) is dict:
+        for name in kind.fields.keys() & value.keys():
+            value[name] = _with_digits(kind.fields[name], value[name], digits[name])
+    return value
 
 
 def invalid(message: str) -> Rejected:
@@ -28,11 +51,13 @@ class Inputs:
         try:
             given = _decode(data)
             if self._decimals:
-                # A float would round these, so they are read again from their digits.
+                # A float would drop the last zero of 10.50, so these are read again from their digits.
                 digits = _decode_digits(data)
                 for name in self._decimals:
                     if name in digits:
-                        given[name] = digits[name]
+                        given[name] = _with_digits(self.fields[name], given[name], digits[name])
+        except Misfit as misfit:
+            raise invalid(f"a number in the input {misfit}") from None
         except (ValueError, ArithmeticError, RecursionError, msgspec.DecodeError) as error:
             raise invalid(f"the input must be a JSON object: {error!s:.200}") from None
         return given
@@ -54,8 +79,8 @@ class Inputs:
 
     def takes(self, name: str, value: bytes) -> bool:
         try:
-            self.fields[name].fit(msgspec.json.decode(value))
-        except (KeyError, Misfit, msgspec.DecodeError):
+            self.fields[name].fit(decode_numbers(value))
+        except (KeyError, Misfit, ArithmeticError, msgspec.DecodeError):
             return False
         return True
 

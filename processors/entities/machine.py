@@ -59,7 +59,7 @@ class Entities:
             self._read(message)
         else:
             params = check_payload(self._tx.settings, "the input", bytes(message.params))
-            self._tx.reply(message, self._model.select(message.name, msgspec.json.decode(params, type=dict)))
+            self._tx.reply(message, self._model.select(message.name, msgspec.json.decode(params, type=dict[str, Raw])))
 
     def _event(self, event: EntityEvent) -> None:
         state = self._model.state(event.stream)

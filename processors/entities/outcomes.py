@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from sagastream.processors.entities.inputs import decode_numbers
 from sagastream.schemas.errors import Failure
 from sagastream.schemas.messages import RunEnded
 
@@ -27,12 +28,7 @@ def read_outcome(ended: RunEnded) -> tuple[str, str | None, dict[str, Any], Fail
     """The entity's state, the event to emit if any, its payload, and why the start was refused if it was."""
     token = msgspec.json.decode(ended.token, type=Token)
     if ended.status == "completed":
-        return (
-            token.stream,
-            token.on_completed,
-            {"run_id": ended.run_id, "result": msgspec.json.decode(ended.value)},
-            None,
-        )
+        return token.stream, token.on_completed, {"run_id": ended.run_id, "result": decode_numbers(ended.value)}, None
     failure = msgspec.json.decode(ended.value, type=Failure | None) or Failure(ended.status, "the run ended early")
     payload = {"run_id": ended.run_id, "status": ended.status, "error": str(failure), "error_type": failure.type}
     return token.stream, token.on_failed, payload, failure if failure.type in _REFUSED_STARTS else None

@@ -53,8 +53,15 @@ def fit_integer(value: Any) -> int:
     return int(values.as_decimal(value))
 
 
+def _as_written(value: Any) -> Any:
+    """A decimal that has no point is the integer that it looks like."""
+    return int(value) if type(value) is Decimal and value.as_tuple().exponent == 0 else value
+
+
 def fit_number(value: Any) -> Any:
-    number = float(value) if type(value) is Decimal else value
+    number = _as_written(value)
+    if type(number) is Decimal:
+        number = float(number)
     if type(number) is not int and not (type(number) is float and math.isfinite(number)):
         raise Misfit.of("a number", value)
     return number
@@ -84,6 +91,7 @@ def timestamp_millis(value: Any) -> int:
 
 
 def _fit_timestamp(value: Any) -> Any:
+    value = _as_written(value)
     timestamp_millis(value)
     return value
 

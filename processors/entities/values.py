@@ -1,7 +1,7 @@
 """The language's values and what its operators do to them.
 
 A value is what JSON holds, or a `Decimal`. Fractions are computed in decimal, so `3 * 0.1` is 0.3. The result is a
-`Decimal` if an operand was one, else a float.
+`Decimal` if an operand was one, or was an integer too large for a float to hold. Otherwise it is a float.
 """
 
 import decimal
@@ -25,6 +25,7 @@ LARGEST_EXPONENT = 400
 _EXACT = decimal.Context(prec=DIGITS, Emax=LARGEST_EXPONENT, Emin=-LARGEST_EXPONENT)
 _QUOTIENT = decimal.Context(prec=28, Emax=LARGEST_EXPONENT, Emin=-LARGEST_EXPONENT)
 _LARGEST = 10**LARGEST_EXPONENT
+_LARGEST_IN_A_FLOAT = 2**53
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _plain_json = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -54,17 +55,23 @@ def as_decimal(number: int | float | Decimal) -> Decimal:
     return Decimal(repr(number) if type(number) is float else number)
 
 
-def as_millis(value: object) -> int | None:
-    """Epoch milliseconds, from those or from ISO 8601 text, which is in UTC unless it has an offset."""
-    if type(value) is int:
-        return value
+def read_moment(value: object) -> datetime | None:
+    """From ISO 8601 text, which is in UTC unless it has an offset."""
     if not isinstance(value, str) or not _DATE.match(value):
         return None
     try:
         moment = datetime.fromisoformat(value)
     except ValueError:
         return None
-    return epoch_millis(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def as_millis(value: object) -> int | None:
+    """Epoch milliseconds, from those or from ISO 8601 text."""
+    if type(value) is int:
+        return value
+    moment = read_moment(value)
+    return None if moment is None else epoch_millis(moment)
 
 
 def read_number(text: str) -> int | float | Decimal:
@@ -112,14 +119,26 @@ def _numeric(value: Any) -> Any:
     return value if type(value) in NUMBERS else as_millis(value)
 
 
+def _rank(value: Any) -> Decimal | None:
+    """As `_numeric`, but a timestamp keeps its microseconds, since they tell which of two is the later."""
+    if type(value) in NUMBERS:
+        return as_decimal(value)
+    moment = read_moment(value)
+    return None if moment is None else _EXACT.add(epoch_millis(moment), _EXACT.divide(moment.microsecond % 1000, 1000))
+
+
+def _outgrows_floats(number: Any) -> bool:
+    return type(number) is Decimal or (type(number) is int and abs(number) > _LARGEST_IN_A_FLOAT)
+
+
 def _ordering(symbol: str, compare: Operation) -> Operation:
     def apply(left: Any, right: Any) -> Any:
         kind = type(left)
         if kind is type(right) and kind in NUMBERS:
             return compare(left, right)
-        first, second = _numeric(left), _numeric(right)
+        first, second = _rank(left), _rank(right)
         if first is not None and second is not None:
-            return compare(as_decimal(first), as_decimal(second))
+            return compare(first, second)
         if kind is str and type(right) is str:
             return compare(left, right)
         raise RuleError(f"can't compare {show(left)} {symbol} {show(right)}")
@@ -141,7 +160,7 @@ def _arithmetic(symbol: str, whole: Operation, fractional: Operation) -> Operati
                     return result
             else:
                 result = fractional(as_decimal(first), as_decimal(second))
-                if type(first) is Decimal or type(second) is Decimal:
+                if _outgrows_floats(first) or _outgrows_floats(second):
                     return result
                 if math.isfinite(result := float(result)):
                     return result
