@@ -3,7 +3,7 @@
 from sagastream.processors.tx import Tx
 from sagastream.schemas.messages import Replay
 from sagastream.state.store import Stored
-from sagastream.topics import names
+from sagastream.topics import dead_letters, names
 from sagastream.topics.log import BY_KEY
 
 
@@ -26,7 +26,8 @@ class Replays:
         first = tx.get(self.prefixes + key, _Sent) is None
         if first:
             tx.put(self.prefixes + key, _Sent())
-            tx.outputs.append((message.source, BY_KEY, message.key, message.value, list(message.headers.items())))
+            headers = message.headers | {dead_letters.REPLAY: key.encode()}
+            tx.outputs.append((message.source, BY_KEY, message.key, message.value, list(headers.items())))
             # So that a list of the letters can tell which were replayed while no pod is up.
             tx.outputs.append((names.REPLAYS, BY_KEY, key.encode(), str(tx.now).encode(), None))
         tx.reply(message, first)

@@ -156,6 +156,10 @@ class Rejected(ActionFailed, Refusal):
         return f"{self.code}: {self.message}" if self.message else self.code
 
 
+class RejectedBefore(Rejected):
+    """An intent with this id was rejected earlier. This is that answer again: the rules didn't run."""
+
+
 class ChildFailed(_Carrier):
     """A child run failed and rolled itself back, or couldn't start."""
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from sagastream.schemas.errors import NotDeployed as NotDeployed
     from sagastream.schemas.errors import PermanentError as PermanentError
     from sagastream.schemas.errors import Rejected as Rejected
+    from sagastream.schemas.errors import RejectedBefore as RejectedBefore
     from sagastream.schemas.errors import ResultTimeout as ResultTimeout
     from sagastream.schemas.errors import RunCancelled as RunCancelled
     from sagastream.schemas.errors import RunClosed as RunClosed
@@ -55,8 +56,8 @@ else:
         "schemas.entity_messages": "Receipt",
         "schemas.errors": """
             ActionExpired ActionFailed ChildCancelled ChildExpired ChildFailed Failure InvalidInput LimitExceeded
-            NotDeployed PermanentError Rejected ResultTimeout RunCancelled RunClosed RunConflict RunExpired RunFailed
-            RunNotFound SagastreamError SignalTimeout Unavailable UsageError
+            NotDeployed PermanentError Rejected RejectedBefore ResultTimeout RunCancelled RunClosed RunConflict
+            RunExpired RunFailed RunNotFound SagastreamError SignalTimeout Unavailable UsageError
         """,
         "schemas.events": "Event",
         "schemas.runs": "HistoryEntry RunInfo RunSummary",

@@ -11,11 +11,16 @@ ERROR = "error"
 CAUSE = "cause"
 TIME = "time"
 HEADERS = (SOURCE, PARTITION, OFFSET, ERROR, CAUSE, TIME)
+REPLAY = "sagastream_replay"  # on a letter that was sent again, with the letter's id
 
 
 def dead_letter(app: str, record: Record, failure: Failure, now: int) -> Output:
     cause = f"{failure.code}: {failure.message}" if failure.code else failure.message
     facts = (f"{app}.{record.topic}", record.partition, record.offset, failure.type, cause, now)
-    headers = [header for header in record.headers or () if header[0] not in HEADERS]
+    headers = [header for header in record.headers or () if header[0] not in HEADERS and header[0] != REPLAY]
     headers += [(name, str(fact).encode()) for name, fact in zip(HEADERS, facts, strict=True)]
     return names.DEAD_LETTERS, BY_KEY, record.key, record.value, headers
+
+
+def is_replay(record: Record) -> bool:
+    return any(name == REPLAY for name, _ in record.headers or ())

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sagastream.processors.entities import answers, descendants
+from sagastream.processors.entities import answers, descendants, repeats
 from sagastream.processors.entities.changes import Changes
 from sagastream.processors.entities.model import Action, Model
 from sagastream.processors.entities.records import ANSWER, Answer, answer_key
@@ -61,6 +61,7 @@ class Intents:
         assert bound_intent is intent
         tx, changes, state = self._tx, self._changes, action.state
         remember: str | None = None
+        fingerprint = b""
         events: list[Event] | None = None
         try:
             if intent.tenant is not None or intent.trace or intent.fork != MAIN or frame.id is not None:
@@ -69,8 +70,14 @@ class Intents:
                 descendants.admit(tx, intent)
             elif frame.id is not None:
                 seen = answer_key(intent.fork, state.name, key, frame.id)
-                if (first := tx.get(seen, Answer)) and first.due > tx.now:
-                    answers.tell(tx, intent, first)
+                fingerprint = repeats.fingerprint(intent, action, frame.input)
+                first = tx.get(seen, Answer)
+                if (
+                    first
+                    and first.due > tx.now
+                    and (again := repeats.answer_again(first, intent, fingerprint, tx.source))
+                ):
+                    answers.tell(tx, intent, again)
                     return
                 # Bad input never reached the entity, so the sender may mend it and use the id again.
                 remember, events = seen if problem is None else None, []
@@ -93,6 +100,7 @@ class Intents:
             answer = answers.reject(tx, intent, state.name, key, error)
         if isinstance(intent, Intent):
             if remember is not None:
+                answer.fingerprint = fingerprint
                 tx.put(remember, answer, tx.now + max(tx.settings.intent_id_retention, 1))
             answers.tell(tx, intent, answer)
 

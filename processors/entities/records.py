@@ -44,6 +44,7 @@ class Answer(Stored):
 
     receipt: bytes = b""
     failure: Failure | None = None
+    fingerprint: bytes = b""  # of the intent's action and input; empty in records from before it was kept
 
 
 class Family(Stored):

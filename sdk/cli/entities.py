@@ -10,10 +10,10 @@ from sagastream.cli import options, output
 from sagastream.cli.lines import ANY_ENTITY, checked_key
 from sagastream.cli.options import json_flag, placed
 from sagastream.cli.scope import Scope
-from sagastream.operations.effects import ask
+from sagastream.operations.entities import send
 from sagastream.schemas.durations import moment
-from sagastream.schemas.entity_messages import MAIN, decode_receipt
-from sagastream.schemas.errors import InvalidInput, Refusal, Rejected
+from sagastream.schemas.entity_messages import MAIN
+from sagastream.schemas.errors import InvalidInput, Refusal, Rejected, RejectedBefore
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import Intent
 
@@ -25,7 +25,7 @@ _stream = click.option("--stream", required=True, metavar="TYPE", help="The enti
 @click.command
 @click.argument("action")
 @options.json_argument("input", "{}")
-@click.option("--id", help="An intent with the same id gets the first answer again, and changes nothing.")
+@click.option("--id", help="Makes it safe to send again: a repeat gets the first answer, and changes nothing.")
 @click.option("--fork", default=MAIN, help="Try it on a copy of the entity, under this name.")
 @click.option("--tenant")
 @json_flag
@@ -39,14 +39,24 @@ def intent(action: str, input: Raw, id: str | None, fork: str, tenant: str | Non
         key = None
     with scope.client() as client:
         try:
-            receipt = decode_receipt(client.perform(ask(client.session, key or ANY_ENTITY, request)))
+            receipt = client.perform(send(client.session, key or ANY_ENTITY, request))
         except Rejected as rejection:
+            repeat = isinstance(rejection, RejectedBefore)
             if as_json:
-                output.print_json({"code": rejection.code, "message": rejection.message})
+                output.print_json({"code": rejection.code, "message": rejection.message, "repeat": repeat})
+            if repeat:
+                raise Refusal(
+                    f"{action} is a repeat of intent {id}, which was rejected as {rejection}. "
+                    "To have it judged afresh, give it a new --id"
+                ) from None
             raise Refusal(f"{action} was rejected as {rejection}") from None
     if as_json:
         return output.print_json(receipt)
-    output.say(f"{action} was applied to {receipt.stream} {receipt.entity_id}{_on_fork(fork)}.", "")
+    target = f"{receipt.stream} {receipt.entity_id}{_on_fork(fork)}"
+    if receipt.repeat:
+        output.say(f"{action} is a repeat of intent {id}, which {target} already has. Nothing changed this time.", "")
+    else:
+        output.say(f"{action} was applied to {target}.", "")
     _print_events(receipt.events)
     if receipt.omitted:
         output.say(f"And {output.counted(receipt.omitted, 'more event')}: see `sagastream inspect timeline`.")

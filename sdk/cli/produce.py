@@ -20,8 +20,10 @@ from sagastream.cli.options import json_flag, placed, timeout_option
 from sagastream.cli.scope import Scope
 from sagastream.client import Client
 from sagastream.operations.effects import Deadline, ask_all
+from sagastream.operations.entities import receipt_in
 from sagastream.operations.runs import RunRef, ending
-from sagastream.schemas.errors import InvalidInput, Refusal, Rejected, Unavailable
+from sagastream.schemas.entity_messages import ID_CONFLICT
+from sagastream.schemas.errors import InvalidInput, Refusal, Rejected, RejectedBefore, Unavailable
 from sagastream.schemas.messages import Cancel, Intent, Request, Resolve, Resume, Start
 from sagastream.topics import names
 from sagastream.topics.calls import Answer
@@ -34,8 +36,9 @@ _BATCH_BYTES = 8 << 20
 class Summary(msgspec.Struct):
     sent: dict[str, int]  # by type of message
     runs: Counter[str] = msgspec.field(default_factory=Counter)  # by final status, "unfinished" or "refused"
-    intents: Counter[str] = msgspec.field(default_factory=Counter)  # "accepted", "rejected" or "refused"
+    intents: Counter[str] = msgspec.field(default_factory=Counter)  # accepted, repeated, rejected or refused
     rejections: Counter[str] = msgspec.field(default_factory=Counter)  # by code
+    repeated_rejections: Counter[str] = msgspec.field(default_factory=Counter)  # by code; these count as "repeated"
     seconds: float = 0.0
 
 
@@ -158,19 +161,34 @@ def _tally(
         for done, (line, key, answer) in enumerate(answered):
             is_run = isinstance(line.message, Start)
             try:
-                answer.value()
-            except Rejected as rejection:
-                outcome = "rejected"
-                summary.rejections[rejection.code] += 1
+                if is_run:
+                    answer.value()
+                else:
+                    outcome = _intent_outcome(answer, summary)
             except Refusal as refusal:
                 outcome = "refused"
                 refused.append(BadLine(line.number, str(refusal)))
             else:
                 if answer.ending is not None and answer.ending.reply is None:
                     advance(done)
-                outcome = _final_status(client, RunRef(key, answer.ending), deadline) if is_run else "accepted"
+                if is_run:
+                    outcome = _final_status(client, RunRef(key, answer.ending), deadline)
             (summary.runs if is_run else summary.intents)[outcome] += 1
     return refused
+
+
+def _intent_outcome(answer: Answer, summary: Summary) -> str:
+    """Raises for a conflict, which is a mistake in the file and no outcome."""
+    try:
+        return "repeated" if receipt_in(answer).repeat else "accepted"
+    except RejectedBefore as rejection:
+        summary.repeated_rejections[rejection.code] += 1
+        return "repeated"
+    except Rejected as rejection:
+        if rejection.code == ID_CONFLICT:
+            raise
+        summary.rejections[rejection.code] += 1
+        return "rejected"
 
 
 def _final_status(client: Client, run: RunRef, deadline: Deadline) -> str:
@@ -183,6 +201,7 @@ def _print(summary: Summary, total: int) -> None:
     output.say(f"Sent {kinds} in {summary.seconds:.1f} s." if total else "The file has no messages.")
     intents = [(word, count) for word, count in summary.intents.most_common() if word != "rejected"]
     intents += [(f"rejected as {code}", count) for code, count in summary.rejections.most_common()]
+    intents += [(f"of the repeated, rejected before as {code}", n) for code, n in summary.repeated_rejections.items()]
     for noun, counts in (("runs", summary.runs.most_common()), ("intents", intents)):
         if counts:
             output.say("", output.table([noun, "count"], [(output.status(word), f"{n:,}") for word, n in counts]))

@@ -113,3 +113,5 @@ def _replay(ids: tuple[str, ...], as_json: bool) -> None:
         output.print_json(results)
     else:
         say(*(f"Replayed {it.id}." if it.sent else f"{it.id} was replayed before, and not again." for it in results))
+        if any(it.sent for it in results):
+            say(text("What is refused again becomes a new letter: see `sagastream dead-letters`.", "dim"))

@@ -28,6 +28,7 @@ class Cause(msgspec.Struct, omit_defaults=True):
     type: str
     message: str
     code: str | None = None  # of a rejected intent
+    repeat: bool = False  # an intent with this id was rejected earlier, and this is that answer again
 
 
 class Problem(msgspec.Struct):
@@ -52,7 +53,7 @@ def refusal(error: Exception) -> Response:
         status, cause = 422, Cause(errors.InvalidInput.__name__, "; ".join(problems))
     elif isinstance(error, errors.Rejected):
         status = 422 if error.code == "INVALID_INPUT" else 409
-        cause = Cause(type(error).__name__, str(error), error.code)
+        cause = Cause(errors.Rejected.__name__, str(error), error.code, isinstance(error, errors.RejectedBefore))
     elif isinstance(error, errors.SagastreamError):
         status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
         cause = Cause(type(error).__name__, str(error))

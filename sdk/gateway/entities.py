@@ -50,7 +50,7 @@ def _exact(value: object) -> Response:
 @router.post("/intents")
 @shaped(takes=Intent, gives=Receipt)
 async def intent(request: Request) -> Response:
-    """Applies an entity's action, and gives its events. A rejection is a 409 with its `code`."""
+    """Applies an entity's action, and gives its events. A rejection, or a conflict of ids, is a 409 with its `code`."""
     body = await body_of(request, Intent)
     client = client_of(request)
     return _exact(await client.intent(body.action, body.input, id=body.id, fork=body.fork, tenant=body.tenant))

@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from sagastream.operations.effects import Operation, ask
+from sagastream.operations.effects import Operation, ask, ask_all
 from sagastream.operations.fields import current_trace, optional_name, payload
 from sagastream.schemas.entity_messages import ReadEntity, Receipt, decode_receipt, decode_snapshot
-from sagastream.schemas.errors import Refusal
+from sagastream.schemas.errors import Refusal, Rejected, RejectedBefore, decode_failure
 from sagastream.schemas.events import Event
 from sagastream.schemas.intents import encode_input
 from sagastream.schemas.limits import check_name
 from sagastream.schemas.messages import Intent
 from sagastream.session import Session
+from sagastream.topics.calls import Answer
 
 
 def intent(
@@ -25,7 +26,22 @@ def intent(
         optional_name(settings, "a tenant", tenant),
         current_trace(),
     )
-    return decode_receipt((yield from ask(session, _key(session, request), request)))
+    return (yield from send(session, _key(session, request), request))
+
+
+def send(session: Session, key: str, request: Intent) -> Operation[Receipt]:
+    (answer,) = yield from ask_all(session, [(key, request)])
+    return receipt_in(answer)
+
+
+def receipt_in(answer: Answer) -> Receipt:
+    """Raises the intent's refusal."""
+    try:
+        return decode_receipt(answer.value())
+    except Rejected as rejection:
+        if answer.reply is not None and decode_failure(answer.reply.value).type == RejectedBefore.__name__:
+            raise RejectedBefore(rejection.code, rejection.message) from None
+        raise
 
 
 def _key(session: Session, request: Intent) -> str:

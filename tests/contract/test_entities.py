@@ -5,6 +5,7 @@ from support.entities import rejection
 
 import sagastream
 from sagastream import App, Context, RunFailed
+from sagastream.dead_letters import list_dead_letters, replaying
 
 BANK = """
 state:
@@ -102,11 +103,26 @@ def test_intents_ids_and_forks_survive_a_restart(app, host):
 
     client = host.restart()
 
-    assert client.intent("MOVE", {"account": "a", "by": 1}, id="one") == first
+    assert client.intent("MOVE", {"account": "a", "by": Decimal("10.10")}, id="one") == first
     assert (balance(client, "a"), balance(client, "b")) == (Decimal("10.10"), None)
     assert client.entity("account", "a", "trial")["balance"] == Decimal("15.10")
     assert [event.payload for event in client.timeline("account", "a")] == [{"by": "10.10"}]
     assert client.query("rich", least="10.1") == [{"account": "a", "balance": Decimal("10.10")}]
+
+
+def test_a_rejected_intent_with_an_id_is_judged_afresh_when_its_letter_is_replayed(app, host):
+    client = host.connect(app)
+    withdrawal = {"type": "intent", "action": "MOVE", "input": {"account": "a", "by": -3}, "id": "w1"}
+    host.produce("intents", withdrawal)
+    host.dead_letters(1)
+    client.intent("MOVE", {"account": "a", "by": 10})
+
+    client.perform(replaying(client.session, [letter.id for letter in list_dead_letters(client.session)]))
+
+    host.until(lambda: balance(client, "a") == 7)
+    assert client.intent("MOVE", {"by": -3, "account": "a"}, id="w1").repeat
+    assert rejection(client, "MOVE", {"account": "a", "by": -4}, id="w1").code == "ID_CONFLICT"
+    assert balance(client, "a") == 7
 
 
 def test_plain_json_with_no_key_ends_as_exact_rows(app, host):

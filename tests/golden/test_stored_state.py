@@ -83,6 +83,9 @@ def test_runs_and_entities_go_on_from_where_they_were(taken_over, golden):
     assert [event["type"] for event in receipt["events"]] == ["PICKED_UP"]
     with pytest.raises(Rejected, match="Already picked up"):
         rig.ask(Intent("PICK_UP", raw({"parcel_id": "p1"}), "scan-2"))
+    assert receipt["repeat"]
+    with pytest.raises(Rejected, match="ID_CONFLICT"):
+        rig.ask(Intent("SCAN", raw({"parcel_id": "p1"}), "scan-1"))
 
     for run_id in ("waiting", "delayed", "typed", "parked", "parent-child", "long", "picking", "for-p2"):
         rig.ask(Signal(run_id, "go", raw("now")))

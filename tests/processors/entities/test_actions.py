@@ -235,8 +235,8 @@ def test_a_repeated_id_gets_its_first_answer_for_seven_days(bench):
     box.restart()
     box.advance("6d")
 
-    assert box.intent("COUNT", {"by": 5}, id="once") == first
-    assert rejection(box, "COUNT", {"by": 5}, id="bad").args == refused.args
+    assert box.intent("COUNT", {"by": 1}, id="once") == first
+    assert rejection(box, "COUNT", {"by": "x"}, id="bad").args == refused.args
     assert box.intent("COUNT", {"key": "other", "by": 5}, id="once").entity_id == "other"
     assert (box.entity("thing", "k"), len(box.events("intent.rejected"))) == ({"n": 1}, 1)
     box.advance("1d")

@@ -10,6 +10,14 @@ def test_an_intent_prints_its_events_or_its_rejection(cli, parcels):
     assert cli.json("intent", "PICK_UP", "{}", code=1)["code"] == "INVALID_INPUT"
 
 
+def test_an_intents_id_tells_a_repeat_from_a_conflict(cli, parcels):
+    assert "was applied" in cli(*PICK_UP, "--id", "scan-1").stdout
+    again = cli(*PICK_UP, "--id", "scan-1").stdout
+    assert "is a repeat" in again and "was applied" not in again
+    assert "ID_CONFLICT" in cli.mistake("intent", "PICK_UP", '{"parcel_id": "p1"}', "--id", "scan-1")
+    assert ["is a repeat" in cli.mistake(*PICK_UP, "--id", "scan-2") for _ in range(2)] == [False, True]
+
+
 def test_an_entity_is_inspected_on_main_and_on_a_fork(cli, parcels):
     entity = ("inspect", "entity", "p1", "--stream", "parcel")
     cli(*PICK_UP, "--fork", "trial")

@@ -81,6 +81,18 @@ def test_waiting_reports_refused_lines_and_unfinished_runs(cli, shop):
     assert cli.json("produce", "-", "--wait", "--timeout", "200ms", code=1, input=parked)["runs"] == {"unfinished": 1}
 
 
+def test_repeats_are_counted_and_a_conflict_is_reported_by_its_line(cli, parcels):
+    lines = [
+        json.dumps({"type": "intent", "action": "PICK_UP", "input": {"parcel_id": "p", "fee": fee}, "id": id})
+        for id, fee in [("a", 1), ("a", 1), ("a", 2), ("b", 1), ("b", 1)]
+    ]
+    done = cli("produce", "-", "--wait", "--json", input="\n".join(lines), code=1)
+    summary = json.loads(done.stdout)
+    assert summary["intents"] == {"accepted": 1, "rejected": 1, "repeated": 2, "refused": 1}
+    assert summary["repeated_rejections"] == {"WRONG_SAGA_STATE": 1}
+    assert "line 3: ID_CONFLICT" in done.stderr
+
+
 def test_intents_are_counted_by_their_answer(cli, parcels):
     lines = [json.dumps({"type": "intent", "action": "PICK_UP", "input": {"parcel_id": id}}) for id in "aab"]
     summary = cli.json("produce", "-", "--wait", input="\n".join(lines))

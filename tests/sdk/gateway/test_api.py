@@ -136,6 +136,17 @@ def test_an_entity_is_changed_and_read_with_exact_decimals(gateway):
     assert (*cause(rejected), rejected.json()["error"]["code"]) == (409, "Rejected", "WRONG_SAGA_STATE")
 
 
+def test_an_intents_id_tells_a_repeat_from_a_conflict(gateway):
+    def send(id, **more):
+        body = {"action": "PICK_UP", "input": {"parcel_id": "again", **more}, "id": id}
+        return gateway.http.post("/intents", json=body)
+
+    assert [send("first").json()["repeat"] for _ in range(2)] == [False, True]
+    assert [send("second").json()["error"].get("repeat") for _ in range(2)] == [None, True]
+    conflict = send("first", fee=1)
+    assert (*cause(conflict), conflict.json()["error"]["code"]) == (409, "Rejected", "ID_CONFLICT")
+
+
 def test_projections_and_sagas_are_read(gateway):
     gateway.client.intent("PICK_UP", {"parcel_id": "p2", "courier": "bo", "fee": "10.5"})
     assert gateway.http.post("/queries/by_courier", json={"courier": "bo"}).json() == [{"parcel_id": "p2"}]
