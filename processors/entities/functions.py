@@ -3,18 +3,16 @@
 import functools
 import hashlib
 import math
-import re
 from collections.abc import Callable
+from datetime import UTC
 from typing import Any, NamedTuple
 
 from sagastream.processors.entities import values
+from sagastream.processors.entities.dates import format_moment
 from sagastream.processors.entities.values import NUMBERS, RuleError, as_text, show
 from sagastream.schemas.durations import moment
 
 _LONGEST_JOIN = 64 << 20
-_DATE_PART = re.compile(r"'([^']*)'|%.|yyyy|YYYY|yy|MMMM|MMM|MM|dd|DD|HH|mm|ss|SSS")
-_STRFTIME = {"yyyy": "%Y", "YYYY": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "dd": "%d", "DD": "%d"}
-_STRFTIME |= {"HH": "%H", "mm": "%M", "ss": "%S"}
 
 
 def items_of(what: str, value: Any) -> list[Any]:
@@ -79,14 +77,7 @@ def _format_date(timestamp: Any, pattern: Any = "yyyy-MM-dd") -> str:
     millis = values.as_millis(timestamp)
     if millis is None or type(pattern) is not str:
         raise RuleError(f"format_date needs a timestamp and a pattern, not {show(timestamp)} and {show(pattern)}")
-    when = moment(millis)
-
-    def fill(part: re.Match[str]) -> str:
-        if part[1] is not None:
-            return part[1]
-        return f"{millis % 1000:03}" if part[0] == "SSS" else when.strftime(_STRFTIME.get(part[0], part[0]))
-
-    return _DATE_PART.sub(fill, pattern)
+    return format_moment((values.read_moment(timestamp) or moment(millis)).astimezone(UTC), pattern)
 
 
 class Function(NamedTuple):

@@ -45,6 +45,8 @@ def _compile(sources: Sources) -> Model:
     tables = compile_projections(program, sources.section("projections"))
     queries = {name: compile_query(program, name, node, tables) for name, _, node in sources.section("queries")}
     program.usage.check()
+    program.payloads.check()
+    actions.check_inputs(program)
     events.warn_of_unemitted(program)
     for state in program.states.values():
         state.shape = zlib.crc32(repr((state.type, state.defaults, list(state.sagas))).encode())

@@ -11,6 +11,8 @@ from sagastream.schemas.messages import RunEnded
 # The run's own failure is in its history, but these mean that it never started.
 _REFUSED_STARTS = ("RunConflict", "InvalidInput", "LimitExceeded", "NotDeployed")
 
+OUTCOME_FIELDS = {"on_completed": ("run_id", "result"), "on_failed": ("run_id", "status", "error", "error_type")}
+
 
 class Token(msgspec.Struct, array_like=True):
     """Travels with the start. Repeats of one start have equal tokens, so they share one outcome."""

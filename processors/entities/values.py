@@ -19,6 +19,7 @@ from sagastream.schemas.durations import epoch_millis
 
 NUMBERS = frozenset({int, float, Decimal})
 CONTAINERS = frozenset({dict, list})
+LENGTHS = ("length", "size", "count", "len")  # what other languages call `size(list)`
 DIGITS = 100
 LARGEST_EXPONENT = 400
 
@@ -208,3 +209,9 @@ def member(of: Any, key: Any) -> Any:
     if type(of) is list and type(key) in NUMBERS and 0 <= key < len(of) and key == int(key):
         return of[int(key)]
     return None
+
+
+def refuse_length(of: Any, key: Any) -> None:
+    """Null in its place would make `lines.length == 0` a guard that never holds."""
+    if (type(of) is list and key in LENGTHS) or (type(of) is str and key == "length"):
+        raise RuleError(f"{show(of)} has no field `{key}`: write size(...) around it")

@@ -1,5 +1,6 @@
 """Compiles actions and their rules."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from sagastream.processors.entities.inputs import Inputs
@@ -9,6 +10,7 @@ from sagastream.processors.entities.language.nodes import Node, claim
 from sagastream.processors.entities.language.ops import compile_ops
 from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.roots import constant
+from sagastream.processors.entities.language.slips import misspelt
 from sagastream.processors.entities.language.syntax import Path
 from sagastream.processors.entities.model import Action
 from sagastream.processors.entities.rules import Getter, in_order
@@ -44,8 +46,37 @@ def compile_action(program: Program, action: Action, keys: dict[str, Node]) -> N
         action.inputs = Inputs({name: ANY for name, _, _ in scope.inputs})
     for name, node, offset in scope.inputs:
         if name not in action.inputs.fields:
-            message = f"`{name}` isn't an input of `{action.name}`, so it is always null"
-            node.warn(message, advice(name, action.inputs.fields), offset)
+            _no_such_input(name, f"`{action.name}`", action.inputs.fields, node, offset)
+    # An action that reads the input by its own name as well may know the difference.
+    named = {name for name, node, _ in scope.inputs if node is not keys["state"]}
+    for name, node, offset in scope.hidden:
+        message = f"`event.{name}` is the intent's own {name}, not its input `{name}`"
+        complain = node.warn if name in named else node.error
+        complain(message, f"write `intent.{name}` for the input, or `event.envelope.{name}` for its own", offset)
+
+
+def check_inputs(program: Program) -> None:
+    """Checks what an event's rules read of the intent, and what each `submit` sends."""
+    known = sorted({name for action in program.actions.values() for name in action.inputs.fields})
+    for name, node, offset in program.inputs:
+        if name not in known:
+            _no_such_input(name, "any action", known, node, offset)
+    for action, named, payload in program.submits:
+        fields = action.inputs.fields
+        unknown = payload.keys.keys() - fields.keys()
+        for name in unknown:
+            payload.keys[name].error(f"`{name}` isn't an input of `{action.name}`", advice(name, fields))
+        for name, kind in fields.items():
+            if kind.required and kind.default is None and name not in payload.keys and not unknown:
+                named.error(f"`{action.name}` requires the input `{name}`", "add it to `payload`")
+
+
+def _no_such_input(name: str, owner: str, known: Collection[str], node: Node, offset: int) -> None:
+    message = f"`{name}` isn't an input of {owner}, so it is always null"
+    if meant := misspelt(name, known):
+        node.error(message, f"did you mean `{meant}`?", offset)
+    else:
+        node.warn(message, advice(name, known), offset)
 
 
 def _compile_rule(node: Node, action: Action, scope: Scope, taken: dict[str, Node]) -> None:

@@ -1,8 +1,9 @@
 """Reads types, states and inputs."""
 
+from sagastream.processors.entities.language.fields import Keys
 from sagastream.processors.entities.language.nodes import Node, claim
 from sagastream.processors.entities.language.program import Program
-from sagastream.processors.entities.language.usage import Keys
+from sagastream.processors.entities.language.reading import unknown_call
 from sagastream.processors.entities.model import State
 from sagastream.processors.entities.types import TYPE_NAMES, Misfit, Type
 from sagastream.processors.entities.values import NUMBERS
@@ -58,6 +59,8 @@ def _type(keys: dict[str, Node]) -> Type:
         else:
             wrong = item_fields if item_fields.given else item_type
             wrong.error("only an array has `item_type`, and only its objects have `item_fields`", "use `type: array`")
+    if isinstance(default.value, str) and default.inset == 0 and unknown_call(default.value):
+        default.error("a default is never evaluated", "set the value in a rule, or put quotes around it if it is text")
     # The digits of a decimal are kept as written: 0.00 is not 0.0.
     digits = kind.name == "decimal" and type(default.value) in NUMBERS - {int}
     try:

@@ -14,13 +14,14 @@ from sagastream.processors.spelling import nearest
 def declare_event(program: Program, name: str, key: Node, node: Node) -> None:
     keys = node.fields(f"event `{name}`", optional="state entity_expr kind payload")
     program.mentions.append((name, key))
-    read_types(keys["payload"], "payload field")
+    program.payloads.declare(name, read_types(keys["payload"], "payload field"))
     if keys["state"].given:
         program.owners[name] = program.state(keys["state"]).name
     if keys["entity_expr"].value not in (None, ""):
         for state in program.states_of(name):
             entity_expr = compile_expression(keys["entity_expr"], Scope(program, state))
             state.homes[name] = (program.owners.get(name, state.name), entity_expr)
+        program.payloads.assign([name])
 
 
 def compile_listeners(program: Program, nodes: list[Node]) -> None:
@@ -39,6 +40,7 @@ def compile_listeners(program: Program, nodes: list[Node]) -> None:
 
 def _mutation(keys: dict[str, Node], scope: Scope) -> Op:
     op, path, value = keys["op"].choice("op", ("set", "increment")), read_path(keys["field"]) or ("",), keys["value"]
+    scope.program.usage.aim(scope.state, path, keys["field"], value)
     if op == "increment":
         return writes.adjust(path, Literal(1) if value.absent else read_value(value, scope), scope, "+")
     if op and value.absent:

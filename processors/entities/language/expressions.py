@@ -7,19 +7,43 @@ from decimal import Decimal
 from typing import Any
 
 from sagastream.processors.entities import values
+from sagastream.processors.entities.dates import BadPattern, read_pattern
 from sagastream.processors.entities.functions import FUNCTIONS, items_of
+from sagastream.processors.entities.language.fields import ITEM, Origin
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import Scope
-from sagastream.processors.entities.language.reading import FUNCTION_NAMES, read_expression
-from sagastream.processors.entities.language.roots import compile_path, constant, reads_scalar
-from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Object, Operation, Path, Placed
+from sagastream.processors.entities.language.reading import FUNCTION_NAMES, instead_of, read_expression
+from sagastream.processors.entities.language.roots import (
+    compile_path,
+    constant,
+    declared_type,
+    note_read,
+    origin_of,
+    reads_scalar,
+)
+from sagastream.processors.entities.language.syntax import (
+    Call,
+    Expression,
+    Literal,
+    Object,
+    Operation,
+    Path,
+    Placed,
+    paths,
+)
 from sagastream.processors.entities.rules import Frame, Getter
 from sagastream.processors.entities.values import CONTAINERS
-from sagastream.processors.spelling import advice
 
 _SCANNED_A_UNIT = 4  # a scan of a list is cheaper than a loop of rules over it
 _OF_INTEGERS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 _OF_INTEGERS |= {">=": operator.ge, "-": operator.sub}
+# For each type whose values are all of one kind: the literals that it can equal, and how to write one.
+_EQUALS: dict[str, tuple[Collection[type], str]] = {
+    "string": ({str}, "write text, in quotes"),
+    "boolean": ({bool}, "write true or false, without quotes"),
+    "array": ((), "use `in` to look for an item, or `size(...)` for the length"),
+}
+_EQUALS |= dict.fromkeys(("int", "integer", "number", "decimal"), (values.NUMBERS, "write a number, without quotes"))
 
 
 def compile_expression(node: Node, scope: Scope) -> Getter:
@@ -50,8 +74,8 @@ def _shares_nothing(tree: Expression, scope: Scope) -> bool:
     return isinstance(tree, Object) or (isinstance(tree, Path) and reads_scalar(tree, scope))
 
 
-def over_items(scope: Scope) -> Scope:
-    return replace(scope, roots=scope.roots | {"it"})
+def over_items(scope: Scope, items: Origin | None) -> Scope:
+    return replace(scope, roots=scope.roots | {"it"}, item=items and items.beneath(ITEM))
 
 
 def compile_tree(tree: Expression, scope: Scope, node: Node | None = None) -> Getter:
@@ -62,6 +86,8 @@ def compile_tree(tree: Expression, scope: Scope, node: Node | None = None) -> Ge
     if isinstance(tree, Object):
         return compile_object(tree, scope)
     if isinstance(tree, Operation):
+        if node is not None:
+            _check_operation(tree, node, scope)
         return _operation(tree, [compile_tree(operand, scope, node) for operand in tree.operands])
     assert node is not None
     return compile_path(tree, node, scope) if isinstance(tree, Path) else _call(tree, node, scope)
@@ -105,6 +131,26 @@ def _display(fields: list[tuple[str, Getter]]) -> Getter:
     return lambda frame: {name: get(frame) for name, get in fields}
 
 
+def _check_operation(tree: Operation, node: Node, scope: Scope) -> None:
+    if tree.symbol == "[]":
+        note_read(tree, node, scope)
+    elif tree.symbol in ("==", "!="):
+        for read, other in (tree.operands, tree.operands[::-1]):
+            origin = origin_of(read, scope)
+            kind = origin and declared_type(origin, scope)
+            if kind and kind.name in _EQUALS and isinstance(other, Literal) and other.value is not None:
+                literals, suggestion = _EQUALS[kind.name]
+                if type(other.value) not in literals:
+                    message = f"`{origin}` is of type {kind.name}, so it never equals {values.show(other.value)}"
+                    node.error(message, suggestion, next(paths(read)).offset)
+
+
+def _index(of: Any, key: Any) -> Any:
+    if (found := values.member(of, key)) is None:
+        values.refuse_length(of, key)
+    return found
+
+
 def _operation(tree: Operation, operands: list[Getter]) -> Getter:
     symbol = tree.symbol
     if symbol == ",":
@@ -121,7 +167,7 @@ def _operation(tree: Operation, operands: list[Getter]) -> Getter:
         case "||":
             return lambda frame: bool(left(frame) or right(frame))
         case "[]":
-            return lambda frame: values.member(left(frame), right(frame))
+            return lambda frame: _index(left(frame), right(frame))
         case "in":
             return _applied(values.contains, [right, left])
         case "+":
@@ -161,7 +207,7 @@ def _plus(frame: Frame, left: Any, right: Any) -> Any:
 def _call(tree: Call, node: Node, scope: Scope) -> Getter:
     name, count = tree.name, len(tree.operands)
     if name not in FUNCTION_NAMES:
-        node.error(f"unknown or unsupported function `{name}`", advice(name, FUNCTION_NAMES), tree.offset)
+        node.error(f"unknown or unsupported function `{name}`", instead_of(name), tree.offset)
         return constant(None)
     if name in FUNCTIONS:
         _, fewest, most, usage = FUNCTIONS[name]
@@ -174,7 +220,14 @@ def _call(tree: Call, node: Node, scope: Scope) -> Getter:
         items, each = tree.operands
         if isinstance(each, Literal) and isinstance(each.value, str):  # the name of a field
             each = Path("it", tuple(each.value.removeprefix("it.").split(".")), tree.offset)
-        return _map(compile_tree(items, scope, node), compile_tree(each, over_items(scope), node))
+        return _map(
+            compile_tree(items, scope, node), compile_tree(each, over_items(scope, origin_of(items, scope)), node)
+        )
+    if name == "format_date" and count == 2 and isinstance(pattern := tree.operands[1], Literal):
+        try:
+            read_pattern(values.as_text(pattern.value))
+        except BadPattern as error:
+            node.error(error.message, error.suggestion, tree.offset)
     arguments = [compile_tree(operand, scope, node) for operand in tree.operands]
     if name == "size":
         size, of = FUNCTIONS[name].apply, arguments[0]

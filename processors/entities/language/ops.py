@@ -6,12 +6,13 @@ from sagastream.processors.entities.functions import items_of
 from sagastream.processors.entities.language import outputs, writes
 from sagastream.processors.entities.language.declarations import read_path
 from sagastream.processors.entities.language.expressions import compile_expression, compile_tree, over_items
+from sagastream.processors.entities.language.fields import ITEM, Keys, Origin
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.places import look
 from sagastream.processors.entities.language.program import ROOTS, Scope
-from sagastream.processors.entities.language.reading import is_expression, read_amount, read_value
+from sagastream.processors.entities.language.reading import is_expression, read_amount, read_expression, read_value
+from sagastream.processors.entities.language.roots import origin_of
 from sagastream.processors.entities.language.syntax import Object
-from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
 from sagastream.processors.spelling import advice
 from sagastream.schemas.errors import Rejected
@@ -53,11 +54,13 @@ def _corrections(scope: Scope, *paths: Keys) -> list[Op]:
 
 def _set(keys: Fields, scope: Scope) -> list[Op]:
     path = read_path(keys["path"]) or _NOWHERE
+    scope.program.usage.aim(scope.state, path, keys["path"], keys["value"])
     return [writes.set_value(path, read_value(keys["value"], scope), scope), *_corrections(scope, path)]
 
 
 def _merge(keys: Fields, scope: Scope) -> list[Op]:
     path, value = read_path(keys["path"], root=True) or (), read_value(keys["value"], scope)
+    scope.program.usage.aim(scope.state, path, keys["path"], keys["value"])
     # An expression's keys aren't known yet, so it counts only at or under a saga's path.
     reached = [(*path, name) for name in (value.fields if isinstance(value, Object) else _NOWHERE)]
     return [writes.merge(path, value, scope), *_corrections(scope, *reached)]
@@ -65,11 +68,13 @@ def _merge(keys: Fields, scope: Scope) -> list[Op]:
 
 def _push(keys: Fields, scope: Scope) -> list[Op]:
     path = read_path(keys["path"]) or _NOWHERE
+    scope.program.usage.aim(scope.state, (*path, ITEM), keys["path"], keys["value"])
     return [writes.push(path, read_value(keys["value"], scope), scope), *_corrections(scope, path)]
 
 
 def _adjust(keys: Fields, scope: Scope) -> list[Op]:
     path, cap = read_path(keys["path"]) or _NOWHERE, None
+    scope.program.usage.aim(scope.state, path, keys["path"])
     if keys["cap"].given:
         bounds = keys["cap"].fields("`cap`", optional="min max")
         low, high = (compile_tree(read_amount(bounds[name], scope), scope) for name in ("min", "max"))
@@ -82,28 +87,33 @@ def _remove(keys: Fields, scope: Scope) -> list[Op]:
     """`filter` too."""
     path, keep = read_path(keys["path"]), keys["op"].value == "filter"
     if keys["where"].absent:
+        scope.program.usage.aim(scope.state, path or (), keys["path"])
         op = writes.remove(path or _NOWHERE, scope)
     else:
         scope.program.usage.read(scope.state, path or (), keys["path"])
-        op = writes.sift(path or _NOWHERE, compile_expression(keys["where"], over_items(scope)), keep=keep)
+        matches = compile_expression(keys["where"], over_items(scope, Origin("entity", path) if path else None))
+        op = writes.sift(path or _NOWHERE, matches, keep=keep)
     return [op, *_corrections(scope, path or _NOWHERE)]
 
 
-def _list_at(node: Node, scope: Scope) -> Getter:
-    """A path of the entity, or an expression such as `intent.lines`."""
+def _list_at(node: Node, scope: Scope) -> tuple[Getter, Scope]:
+    """From a path of the entity, or an expression such as `intent.lines`. In the scope, `it` is one of its items."""
     if isinstance(node.value, str) and not node.value.startswith("/") and is_expression(node.value, scope):
-        return compile_expression(node, scope)
+        tree = read_expression(node)
+        return compile_tree(tree, scope), over_items(scope, origin_of(tree, scope))
     path = read_path(node) or ()
     scope.program.usage.read(scope.state, path, node)
-    return lambda frame: look(frame.state, path)
+    return lambda frame: look(frame.state, path), over_items(scope, Origin("entity", path) if path else None)
 
 
 def _find(keys: Fields, scope: Scope) -> list[Op]:
-    items, matches = _list_at(keys["path"], scope), compile_expression(keys["where"], over_items(scope))
+    items, within = _list_at(keys["path"], scope)
+    matches = compile_expression(keys["where"], within)
     name = keys["as"].text("a name")
     if name and (not name.isidentifier() or ROOTS.get(name, "it") != "it" or name in ("true", "false", "null")):
         keys["as"].error(f"`{name}` can't name what is found", "use a word that isn't a root, such as `line`")
-    scope.found.add(name)
+    # Two branches may each bind the name, to items of different lists.
+    scope.found[name] = within.item if scope.found.get(name, within.item) == within.item else None
 
     def op(frame: Frame) -> None:
         outer = frame.item
@@ -131,11 +141,13 @@ def _loop(name: str, items: Getter, body: tuple[Op, ...]) -> list[Op]:
 
 
 def _for_each(keys: Fields, scope: Scope) -> list[Op]:
-    return _loop("for_each", _list_at(keys["path"], scope), compile_ops(keys["then"], over_items(scope)))
+    items, within = _list_at(keys["path"], scope)
+    return _loop("for_each", items, compile_ops(keys["then"], within))
 
 
 def _emit_each(keys: Fields, scope: Scope) -> list[Op]:
-    return _loop("emit_each", _list_at(keys["path"], scope), (outputs.emit(keys, over_items(scope)),))
+    items, within = _list_at(keys["path"], scope)
+    return _loop("emit_each", items, (outputs.emit(keys, within),))
 
 
 def _reject(keys: Fields, scope: Scope) -> list[Op]:

@@ -1,5 +1,6 @@
 """The ops that reach beyond an entity: events, follow-up intents, runs and signals."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Raw
@@ -10,7 +11,7 @@ from sagastream.processors.entities.language.program import Scope
 from sagastream.processors.entities.language.reading import read_value
 from sagastream.processors.entities.language.syntax import Literal, Object
 from sagastream.processors.entities.model import STREAM_SUFFIX, Action, as_id
-from sagastream.processors.entities.outcomes import Token, write_token
+from sagastream.processors.entities.outcomes import OUTCOME_FIELDS, Token, write_token
 from sagastream.processors.entities.rules import Frame, Getter, Op
 from sagastream.processors.entities.values import RuleError, show
 from sagastream.processors.tx import to_json
@@ -21,12 +22,13 @@ from sagastream.schemas.limits import check_name, check_payload
 from sagastream.schemas.messages import Signal, Start
 
 
-def emitted_event(node: Node, scope: Scope) -> str:
+def emitted_event(node: Node, scope: Scope, fields: Iterable[str] | None = (), payload: Node | None = None) -> str:
     name = node.text("an event's name")
     if name in LIFECYCLE_TYPES:
         node.error(f"`{name}` is one of sagastream's own events", "choose another name")
     if name:
         scope.program.emitters[name].add(scope.state.name)
+        scope.program.payloads.emit(name, fields, payload)
     return name
 
 
@@ -54,8 +56,14 @@ def _weighed(frame: Frame, what: str, data: bytes) -> Raw:
 
 
 def emit(keys: dict[str, Node], scope: Scope) -> Op:
-    name, payload = emitted_event(keys["event_type"], scope), _object(keys["payload"], scope, "payload")
+    name = emitted_event(keys["event_type"], scope, _spelt_out(keys["payload"]), keys["payload"])
+    payload = _object(keys["payload"], scope, "payload")
     return lambda frame: frame.emitted.append((name, payload(frame)))
+
+
+def _spelt_out(payload: Node) -> list[str] | None:
+    """A payload's fields, unless an expression gives the whole of it."""
+    return list(payload.keys) if isinstance(payload.value, dict | None) and list(payload.keys) != ["literal"] else None
 
 
 def submit(keys: dict[str, Node], scope: Scope) -> Op:
@@ -65,6 +73,8 @@ def submit(keys: dict[str, Node], scope: Scope) -> Op:
     action = scope.program.actions.get(name)
     payload = _object(keys["payload"], scope, "payload")
     target = compile_tree(read_value(keys["target_entity"], scope), scope) if keys["target_entity"].given else None
+    if action and _spelt_out(keys["payload"]) is not None:
+        scope.program.submits.append((action, keys["intent_type"], keys["payload"]))
     if action and action.state.name and keys["target_stream"].given:
         stream, own = keys["target_stream"].text("a stream"), action.state.name + STREAM_SUFFIX
         if stream not in (own, action.state.name):
@@ -104,7 +114,9 @@ def start(keys: dict[str, Node], scope: Scope) -> Op:
     missing = keys["workflow"].problem(f"the app has no workflow `{workflow}`", "register it with `@app.workflow`")
     scope.program.starts.append((workflow, missing))
     run_id = _run_id(keys["run_id"], scope) if keys["run_id"].given else None
-    events = [emitted_event(keys[key], scope) if keys[key].given else None for key in ("on_completed", "on_failed")]
+    events = [
+        emitted_event(keys[key], scope, fields) if keys[key].given else None for key, fields in OUTCOME_FIELDS.items()
+    ]
     token = write_token(Token(scope.state.name, *events)) if any(events) else None
 
     def op(frame: Frame) -> None:

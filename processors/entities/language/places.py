@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from sagastream.processors.entities.language.usage import Keys
+from sagastream.processors.entities.language.fields import Keys
 from sagastream.processors.entities.model import State
 from sagastream.processors.entities.rules import Frame
 from sagastream.processors.entities.types import Misfit

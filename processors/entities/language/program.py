@@ -4,7 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+from sagastream.processors.entities.language.fields import Origin
 from sagastream.processors.entities.language.nodes import Node, Report
+from sagastream.processors.entities.language.payloads import Payloads
 from sagastream.processors.entities.language.usage import Usage
 from sagastream.processors.entities.model import STREAM_SUFFIX, Action, State
 from sagastream.processors.entities.problems import Problem
@@ -23,6 +25,10 @@ class Program:
     states: dict[str, State] = field(default_factory=dict)
     actions: dict[str, Action] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
+    payloads: Payloads = field(default_factory=Payloads)
+    # These wait until every action's inputs are known: inputs that an event's rules read, and each `submit`'s payload.
+    inputs: list[tuple[str, Node, int]] = field(default_factory=list)
+    submits: list[tuple[Action, Node, Node]] = field(default_factory=list)
     emitters: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by event, the states
     owners: dict[str, str] = field(default_factory=dict)  # by event, the state that it declares
     mentions: list[tuple[str, Node]] = field(default_factory=list)  # events that something declares or waits for
@@ -48,6 +54,8 @@ class Program:
         return states or list(self.states.values()) or [unknown_state()]
 
     def react(self, state: State, event: str, rule: Rule) -> None:
+        """Call it as soon as the rule is compiled, so that the payload fields that it read count as this event's."""
+        self.payloads.assign([event])
         state.reactions.setdefault(event, []).append(rule)
 
     def describe(self, name: str, state: State, phase: str, action: str | None, when: object, then: object) -> None:
@@ -69,5 +77,7 @@ class Scope:
     envelope: tuple[str, ...] = ENVELOPE
     action: Action | None = None  # set in an action's own rules, where `event` is the intent
     phase: str = "core"
-    found: set[str] = field(default_factory=set)  # the names that `find` has bound so far
+    item: Origin | None = None  # of `it`, if that is known
+    found: dict[str, Origin | None] = field(default_factory=dict)  # by the names that `find` has bound so far
     inputs: list[tuple[str, Node, int]] = field(default_factory=list)  # each input read so far, and where
+    hidden: list[tuple[str, Node, int]] = field(default_factory=list)  # reads of the envelope by an input's name

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from sagastream.processors.entities.functions import FUNCTIONS
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import ROOTS, Scope
+from sagastream.processors.entities.language.slips import one_slip
 from sagastream.processors.entities.language.syntax import (
     BadSyntax,
     Expression,
@@ -18,6 +19,7 @@ from sagastream.processors.entities.language.syntax import (
     paths,
 )
 from sagastream.processors.entities.values import NUMBERS
+from sagastream.processors.spelling import advice
 
 FUNCTION_NAMES = (*FUNCTIONS, "map", "isnull", "coalesce")
 AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
@@ -25,6 +27,8 @@ AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
 _ROOTED = re.compile(r"(?<![\w.@])(\w+)(?:\.[^\W\d]|\[)")
 _CALLED = re.compile(r"(?<![\w.])(\w+)\(")
 _URL = re.compile(r"\w+://")  # no expression starts so, though one may end in `/state.html`
+_BARE_CALL = re.compile(r"(?:new )?(?:[^\W\d]\w*\.)*([^\W\d]\w*)\(\)")  # as `Date.now()`, which doesn't parse
+_CLOCKS = re.compile("now|today|date|time|millis", re.IGNORECASE)
 
 
 def read_expression(node: Node) -> Expression:
@@ -49,7 +53,28 @@ def read_value(node: Node, scope: Scope) -> Expression:
         return _parsed(node, node.value, f" ({AS_TEXT})")
     usable = [name for name, root in ROOTS.items() if root in scope.roots]
     _refuse_near_misses(node, node.value, [*usable, *scope.found])
+    if (name := unknown_call(node.value)) is not None:
+        node.error(f"unknown or unsupported function `{name}`", f"{instead_of(name)} ({AS_TEXT})")
     return Literal(node.value)
+
+
+def unknown_call(text: str) -> str | None:
+    """The function, if the text could be nothing but a call of one. `now()` is, and `item(s)` isn't."""
+    if bare := _BARE_CALL.match(text):
+        return bare[1]
+    if not (called := _CALLED.search(text)):
+        return None
+    try:
+        tree = parse(text)
+    except BadSyntax:
+        return None
+    return None if any(paths(tree)) or not called[1].isidentifier() else called[1]
+
+
+def instead_of(function: str) -> str:
+    if _CLOCKS.search(function) and not function.lower().startswith("format"):
+        return "write `event.ts` for the time, or `format_date(event.ts)` for the date"
+    return "write `event.id` for a unique id" if "uid" in function.lower() else advice(function, FUNCTION_NAMES)
 
 
 def read_amount(node: Node, scope: Scope) -> Expression:
@@ -82,7 +107,7 @@ def _parsed(node: Node, text: str, or_else: str) -> Expression:
 
 def _refuse_near_misses(node: Node, text: str, roots: Iterable[str]) -> None:
     """`entiy.status` would otherwise be stored as text."""
-    meant = {word: root for word in _ROOTED.findall(text) for root in roots if _one_slip(word, root)}
+    meant = {word: root for word in _ROOTED.findall(text) for root in roots if len(root) > 3 and one_slip(word, root)}
     if not meant:
         return
     try:
@@ -91,13 +116,3 @@ def _refuse_near_misses(node: Node, text: str, roots: Iterable[str]) -> None:
         return
     for path in misses:
         node.error(f"unknown root `{path.root}`", f"did you mean `{meant[path.root]}`? ({AS_TEXT})", path.offset)
-
-
-def _one_slip(word: str, root: str) -> bool:
-    """Whether case, or one letter added, dropped, changed or swapped, tells a word from a root."""
-    if len(root) < 4 or abs(len(word) - len(root)) > 1:
-        return False
-    word, root = word.lower(), root.lower()
-    same = next((at for at, (a, b) in enumerate(zip(word, root, strict=False)) if a != b), min(len(word), len(root)))
-    word, root = word[same:], root[same:]
-    return root in (word[1:], word[1::-1] + word[2:]) or root[1:] in (word, word[1:])

@@ -6,12 +6,12 @@ from typing import Any
 from sagastream.processors.entities.language import writes
 from sagastream.processors.entities.language.actions import read_when
 from sagastream.processors.entities.language.declarations import declare_field, read_path
+from sagastream.processors.entities.language.fields import Keys
 from sagastream.processors.entities.language.nodes import Node, claim
 from sagastream.processors.entities.language.outputs import emitted_event
 from sagastream.processors.entities.language.program import Program, Scope
 from sagastream.processors.entities.language.reading import AS_TEXT, read_object
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object
-from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.model import State
 from sagastream.processors.entities.rules import Frame, Getter, Op, in_order
 from sagastream.processors.entities.sagas import Saga, Step
@@ -128,7 +128,10 @@ def _lower(saga: Saga, written: _WrittenStep, scope: Scope, *, reenter: bool) ->
     when = _while_open(saga.name, condition) if may_end else condition
     stated = keys["when"].plain() or {}
     then = [{"op": "merge", "path": "/" + "/".join(saga.path), "value": keys["set"].plain() or {}}]
-    for event in program.awaited(keys["on"]):
+    events = program.awaited(keys["on"])
+    program.payloads.assign(events)
+    program.usage.aim(scope.state, saga.path, keys["name"], keys["set"])
+    for event in events:
         program.react(scope.state, event, (f"rule {name}", when, in_order(ops)))
         described = {"event_type": event} | (stated if isinstance(stated, dict) else {"expr": stated})
         program.describe(name, scope.state, "core", None, described, then)

@@ -6,10 +6,10 @@ from typing import Any
 from sagastream.processors.entities import values
 from sagastream.processors.entities.functions import items_of
 from sagastream.processors.entities.language.expressions import compile_owned, compile_tree
+from sagastream.processors.entities.language.fields import Keys
 from sagastream.processors.entities.language.places import Items, fitter, holder, look
 from sagastream.processors.entities.language.program import Scope
 from sagastream.processors.entities.language.syntax import Expression, Literal, Operation
-from sagastream.processors.entities.language.usage import Keys
 from sagastream.processors.entities.rules import Frame, Getter, Op
 from sagastream.processors.entities.types import ANY
 from sagastream.processors.entities.values import NUMBERS, RuleError, show

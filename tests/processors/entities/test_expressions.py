@@ -54,7 +54,7 @@ def in_own_app(folders, expression, given=INPUT):
         ("'a' + 'b'", "ab"),
         ("2 in intent.list && 'k' in intent.map && 'ell' in 'hello' && !(1 in intent.b)", True),
         ("intent.lines[1].qty + input.map['k'].n + event.a + event.payload.a", 20),
-        ("[intent.list[9], intent.map.x.y, intent.a.b, intent.list.x, intent.b[0]]", [None] * 5),
+        ("[intent.list[9], intent.map.x.y, intent.a.b, intent.list[0].x, intent.b[0]]", [None] * 5),
         (
             "[min(3, 1.5), max(intent.list), floor(-2.5), size(intent.list), size(null), size('añil')]",
             [1.5, 3, -3, 3, 0, 4],
@@ -80,7 +80,8 @@ def test_an_expression_gives(bench, expression, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["moving", "example.com", "1 + 2", "me@state.gov", "Invalid state.", "item", "now()", "size (large)", "NO"]
+    "text",
+    ["moving", "example.com", "1 + 2", "me@state.gov", "Invalid state.", "item", "item(s)", "size (large)", "NO"],
 )
 def test_text_without_a_root_or_a_known_function_stays_text(bench, text):
     assert evaluate(bench, text) == text
