@@ -9,6 +9,11 @@ ColumnType = Literal["TEXT", "INT", "BIGINT", "DOUBLE", "DECIMAL", "BOOLEAN", "T
 # What a DECIMAL column holds, before and after the point. It is the most that every warehouse does.
 DECIMAL_WHOLE, DECIMAL_PLACES = 20, 18
 
+KEY_ADVICE = (
+    "A key can't change once its table has rows, and dropping the table doesn't help. Give the table a new name, "
+    "under which it starts empty, or declare the key as it was, which works unless rows were written under both."
+)
+
 
 class Index(Struct, frozen=True):
     columns: tuple[str, ...]
@@ -22,6 +27,15 @@ class Table(Struct, frozen=True):
     columns: dict[str, ColumnType]
     primary_key: tuple[str, ...]
     indexes: tuple[Index, ...] = ()
+
+    @property
+    def key_types(self) -> tuple[ColumnType, ...]:
+        """Both sizes of integer make the same keys, so both are BIGINT here."""
+        return tuple("BIGINT" if self.columns[name] == "INT" else self.columns[name] for name in self.primary_key)
+
+    @property
+    def key_text(self) -> str:
+        return f"({', '.join(f'{name} {self.columns[name]}' for name in self.primary_key)})"
 
 
 Operator = Literal["eq", "neq", "gt", "gte", "lt", "lte", "in", "nin", "like", "ilike"]

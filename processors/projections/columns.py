@@ -4,7 +4,7 @@ import decimal
 import math
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -18,6 +18,8 @@ from sagastream.schemas.tables import DECIMAL_PLACES, DECIMAL_WHOLE, ColumnType
 BOUNDS: dict[ColumnType, int] = {"INT": 1 << 31, "BIGINT": 1 << 63}  # each holds from -bound to bound - 1
 
 _WHOLE = re.compile(r"-?[0-9]{1,19}")
+_NANOSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
+_NUMERIC = ("INT", "BIGINT", "DOUBLE", "DECIMAL")
 _DECIMAL = types.Type("decimal")
 _LAST_PLACE = Decimal(1).scaleb(-DECIMAL_PLACES)
 _COLUMN = decimal.Context(prec=DECIMAL_WHOLE + DECIMAL_PLACES, rounding=decimal.ROUND_HALF_EVEN)
@@ -70,7 +72,11 @@ def _timestamp(value: Any) -> str:
 
 
 def _moment(value: Any) -> datetime:
-    return moment(types.timestamp_millis(value))
+    millis = types.timestamp_millis(value)
+    if type(value) is not str:
+        return moment(millis)
+    written = datetime.fromisoformat(value)
+    return written.astimezone(UTC) if written.tzinfo else written.replace(tzinfo=UTC)
 
 
 FITS: dict[ColumnType, Callable[[Any], Any]] = {
@@ -97,10 +103,33 @@ def sieve(columns: dict[str, ColumnType]) -> tuple[type[Struct], list[str]]:
     return defstruct("Plain", fields, rename=plain, gc=False), [name for name in columns if name not in plain.values()]
 
 
-def decimal_key(value: Any) -> str:
-    """1.5 and 1.50 are one key."""
+def _decimal_key(value: Any) -> str:
     number = _held(value)
+    if number != types.fit_decimal(value):
+        raise _rounded(f"a decimal with up to {DECIMAL_PLACES} places", value)
     return unpadded(number) if number else "0"
+
+
+def _double_key(value: Any) -> float:
+    number = _double(value)
+    if number != value and not values.equal(number, value):
+        raise _rounded("a number that a double holds exactly", value)
+    return number or 0.0  # a warehouse takes -0.0 for the same key
+
+
+def _timestamp_key(value: Any) -> str:
+    text = _timestamp(value)
+    if type(value) is str and _NANOSECONDS.search(value):
+        raise _rounded("a timestamp in whole microseconds", value)
+    return text
+
+
+def _rounded(expected: str, value: Any) -> Misfit:
+    return Misfit(f"must be {expected}, not {values.show(value)}: rounding a key could make two rows one")
+
+
+# Equal values are one key however they are written, as 1.5 and 1.50 are. Unequal ones never are.
+KEY_FITS = FITS | {"DECIMAL": _decimal_key, "DOUBLE": _double_key, "TIMESTAMP": _timestamp_key}
 
 
 def unpadded(number: Decimal) -> str:
@@ -109,8 +138,15 @@ def unpadded(number: Decimal) -> str:
 
 
 def addend(kind: ColumnType, cell: Any) -> Any:
-    """What an aggregate adds to."""
-    return 0 if cell is None else _DECIMAL.fit_at("its stored value", cell) if kind == "DECIMAL" else cell
+    """What an aggregate adds to. Text is a DECIMAL, or is from before the column's type changed."""
+    if cell is None:
+        return 0
+    return _DECIMAL.fit_at("its stored value", cell) if kind == "DECIMAL" or type(cell) is str else cell
+
+
+def converted(kind: ColumnType, cell: Any) -> Any:
+    """A cell from before its column's type changed, in the new type. Raises `Misfit`."""
+    return FITS[kind](types.fit_decimal(cell) if kind in _NUMERIC and type(cell) is str else cell)
 
 
 def comparand(kind: ColumnType, value: Any) -> Any:

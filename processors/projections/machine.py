@@ -9,7 +9,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from sagastream.processors.entities.rules import Frame, RowEdit, Sum
+from sagastream.processors.projections.faults import Faulty
 from sagastream.processors.projections.outbox import Outbox
+from sagastream.processors.projections.timed_writer import TimedWriter
 from sagastream.processors.projections.writer import ROW, Upsert, Writer
 from sagastream.processors.tx import Tx
 from sagastream.schemas import wire
@@ -31,7 +33,7 @@ class Rows:
     def __init__(self, tables: Sequence[Table], tx: Tx) -> None:
         self._tx = tx
         self._small = unchecked_bytes(tx.settings)
-        self._writers = {table.name: Writer(table, tx) for table in tables}
+        self._writers = {it.name: (TimedWriter if "TIMESTAMP" in it.key_types else Writer)(it, tx) for it in tables}
         self._outbox = Outbox(tx)
 
     def change(self, edit: RowEdit, frame: Frame) -> int:
@@ -42,6 +44,11 @@ class Rows:
         table, values, sums, delete = edit
         tx, writer, route = self._tx, self._writers[table], frame.entity_id
         try:
+            if writer.refusal:
+                raise InvalidInput(writer.refusal)
+            if type(values) is Faulty:
+                spent = self._dead_letter(route, edit, InvalidInput(values.cause))
+                return spent + self.change((table, dict(values), sums, delete), frame) if values.keyed else spent
             if values.get(writer.id_column) == route or (route := writer.route(values)) == frame.entity_id:
                 writer.apply(route, values, sums, delete, frame)
                 return 0
@@ -52,13 +59,17 @@ class Rows:
                 tx.send(message)
             return len(message.values) + len(message.sums)
         except Refusal as refusal:
-            try:
-                letter = wire.encode(self._message(table, route, values, sums, delete))
-            except Refusal:
-                letter = None  # too large for any topic
-            record = Record(RowChange.topic, tx.partition, -1, route.encode(), letter)
-            tx.dead_letter(record, Failure.of(refusal))
-            return tx.settings.max_payload_bytes if letter is None else len(letter)
+            return self._dead_letter(route, edit, refusal)
+
+    def _dead_letter(self, route: str, edit: RowEdit, refusal: Refusal) -> int:
+        """Returns the letter's size."""
+        tx, (table, values, sums, delete) = self._tx, edit
+        try:
+            letter = wire.encode(self._message(table, route, values, sums, delete))
+        except Refusal:
+            letter = None  # too large for any topic
+        tx.dead_letter(Record(RowChange.topic, tx.partition, -1, route.encode(), letter), Failure.of(refusal))
+        return tx.settings.max_payload_bytes if letter is None else len(letter)
 
     def _message(self, table: str, route: str, values: dict[str, Any], sums: Sequence[Sum], delete: bool) -> RowChange:
         cells, totals = encode_exact(values), encode_exact(sums)
@@ -80,11 +91,11 @@ class Rows:
             return
         upserts: list[Upsert] = [(decode_exact(message.values), decode_exact(message.sums))]
         if not message.later:
-            self._writer(message.table, upserts).apply(key, *upserts[0], message.delete, None)
+            self._writer(message.table, key, upserts).apply(key, *upserts[0], message.delete, None)
             return
         upserts += _later(message)
         try:
-            self._writer(message.table, upserts).apply_all(key, upserts)
+            self._writer(message.table, key, upserts).apply_all(key, upserts)
         except Refusal:
             # Each goes on by itself, so that only those at fault are held or dead-lettered.
             self._tx.discard()
@@ -92,8 +103,8 @@ class Rows:
                 alone = self._message(message.table, key, values, sums, False)
                 self._tx.send(replace(self._tx.source, value=wire.encode(alone)))
 
-    def _writer(self, table: str, upserts: Sequence[Upsert]) -> Writer:
-        """The table's writer, if this release has all the columns that another pod has named."""
+    def _writer(self, table: str, route: str, upserts: Sequence[Upsert]) -> Writer:
+        """The table's writer, if this release has the key and all the columns that another pod has used."""
         writer = self._writers.get(table)
         if writer is None:
             raise NotDeployed(f"no projection has the table {table!r:.100}")
@@ -101,6 +112,10 @@ class Rows:
         named |= {each[0] for _, sums in upserts for each in sums}
         if unknown := named.difference(writer.table.columns):
             raise NotDeployed(f"table {table} has no column {min(unknown)!r:.100}")
+        if writer.refusal:
+            raise InvalidInput(writer.refusal)
+        if writer.route(upserts[0][0]) != route:
+            raise InvalidInput(f"a change to {table} was made for another primary key than {writer.table.key_text}")
         return writer
 
     def wake(self, record_key: str) -> None:

@@ -5,7 +5,9 @@ stores one record and not two. Its own record then only names that home. It move
 anything else changes it.
 """
 
+import logging
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -15,11 +17,14 @@ from sagastream.processors.entities.records import Entity, Row
 from sagastream.processors.entities.rules import Frame, Sum
 from sagastream.processors.entities.types import Misfit
 from sagastream.processors.entities.values import RuleError
-from sagastream.processors.projections.columns import BOUNDS, FITS, addend, decimal_key, sieve
+from sagastream.processors.projections.columns import BOUNDS, FITS, KEY_FITS, addend, sieve
+from sagastream.processors.projections.stored_keys import has_another_key
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.limits import check_payload, unchecked_bytes
-from sagastream.schemas.tables import Table
+from sagastream.schemas.tables import KEY_ADVICE, Table
+
+logger = logging.getLogger("sagastream.pod")
 
 ROW = "w"
 _LODGED_BYTES = 1_000  # a larger row isn't worth rewriting with each change to its entity
@@ -30,6 +35,8 @@ Upsert = tuple[Cells, Sequence[Sum]]
 
 
 class Writer:
+    _record: type[Row] = Row
+
     def __init__(self, table: Table, tx: Tx) -> None:
         self.table = table
         self._name = table.name
@@ -41,11 +48,20 @@ class Writer:
         self._blank = dict.fromkeys(table.columns)
         self._bounds = {name: BOUNDS.get(kind, 0) for name, kind in table.columns.items()}
         self._fits = {name: FITS[kind] for name, kind in table.columns.items()}
-        self._fits |= {name: decimal_key for name in table.primary_key if table.columns[name] == "DECIMAL"}
+        self._fits |= {name: KEY_FITS[table.columns[name]] for name in table.primary_key}
         self._plain, self._unjudged = sieve(table.columns)
         first, *others = table.primary_key
         # The column that may hold an entity's id as it is.
         self.id_column = first if not others and table.columns[first] == "TEXT" else ""
+
+    @cached_property
+    def refusal(self) -> str:
+        """Why the table takes no changes, if it doesn't. Under another key, its totals would start again from 0."""
+        if not has_another_key(self._tx.store, self._prefix, self.table):
+            return ""
+        refusal = f"the table {self._name!r} has rows under another primary key than {self.table.key_text}"
+        logger.error("%s, so partition %d dead-letters its changes. %s", refusal, self._tx.partition, KEY_ADVICE)
+        return f"{refusal}. {KEY_ADVICE}"
 
     def route(self, values: Cells) -> str:
         """The bare value of a key of one column, so that a row keyed by an entity's id stays beside the entity."""
@@ -131,7 +147,7 @@ class Writer:
 
     def _moved_out(self, route: str) -> Row:
         tx, key = self._tx, self._prefix + route
-        record = tx.get(key, Row) or Row()
+        record = tx.get(key, self._record) or Row()
         if home := record.home:
             entity = tx.get(home, Entity)
             assert entity is not None

@@ -12,13 +12,16 @@ from sagastream.processors.entities.language.roots import payload_keys
 from sagastream.processors.entities.language.syntax import Expression, Literal, Object, needed_paths, paths
 from sagastream.processors.entities.language.tables import TableDraft, declare_table
 from sagastream.processors.entities.language.usage import Keys
-from sagastream.processors.entities.rules import Frame, Getter, Op, Sum
+from sagastream.processors.entities.rules import FAULTS, Frame, Getter, Op, RowEdit, Sum, rule_error
 from sagastream.processors.entities.values import RuleError
+from sagastream.processors.projections.faults import Faulty
 from sagastream.processors.spelling import advice
 from sagastream.schemas.tables import Table
 
 _KEEP = object()
 _NUMERIC = ("INT", "BIGINT", "DOUBLE", "DECIMAL")
+
+Aggregate = Callable[[Frame], Sum]
 
 
 def compile_projections(program: Program, declarations: list[tuple[str, Node, Node]]) -> dict[str, Table]:
@@ -57,8 +60,8 @@ def _compile_projection(program: Program, name: str, keys: dict[str, Node], tabl
         for state in program.states_of(event):
             scope = Scope(program, state)
             trees = {column: read_value(node, scope) for column, node in columns.items()}
-            sums = [_aggregate(column, node, scope, table) for column, node in counted.items()]
-            op = _change(table, trees, sums, counted, scope, delete=delete)
+            sums = {column: _aggregate(column, node, scope, table) for column, node in counted.items()}
+            op = _change(name, table, trees, sums, scope, delete=delete)
             program.react(state, event, (f"projection {name}", None, op))
 
 
@@ -76,10 +79,10 @@ def _by_column(node: Node, what: str, table: TableDraft) -> dict[str, Node]:
 
 
 def _change(
+    projection: str,
     table: TableDraft,
     trees: dict[str, Expression],
-    aggregates: list[Callable[[Frame], Sum]],
-    counted: dict[str, Node],
+    aggregates: dict[str, Aggregate],
     scope: Scope,
     *,
     delete: bool,
@@ -90,27 +93,57 @@ def _change(
     # Only a JSON column can keep a list or an object, so no other needs its own copy.
     written = compile_object(Object(always), scope, [each for each in always if table.columns.get(each) != "JSON"])
     carried = [(column, _if_carried(tree, scope)) for column, tree in optional.items()]
-    if delete:
-        identity = compile_tree(Object({column: tree for column, tree in always.items() if column in key}), scope)
-        return lambda frame: frame.rows.append((name, identity(frame), (), True))
     # Whichever event makes a row, all its counters start from 0.
-    idle = [column for column in dict.fromkeys(table.counters) if column not in counted and column not in always]
+    idle = [column for column in dict.fromkeys(table.counters) if column not in aggregates and column not in always]
     zeros: list[Sum] = [(column, "start", 0, None) for column in idle if table.columns.get(column) in _NUMERIC]
+    if delete:
+        always = {column: tree for column, tree in always.items() if column in key}
+        written, carried, aggregates, zeros = compile_tree(Object(always), scope), [], {}, []
+    getters = {column: compile_owned(tree, scope) for column, tree in always.items()} | dict(carried)
+    totals = list(aggregates.values())
 
-    if not carried and not aggregates:
-        return lambda frame: frame.rows.append((name, written(frame), zeros, False))
+    def salvage(frame: Frame) -> RowEdit:
+        """Computes each column by itself, so that those which fail cost neither the others nor the intent."""
+        values, sums, faults = Faulty(), zeros.copy(), {}
+        for column, get in getters.items():
+            try:
+                if (value := get(frame)) is not _KEEP:
+                    values[column] = value
+            except FAULTS as error:
+                values[column], faults[column] = None, error
+        for column, aggregate in aggregates.items():
+            try:
+                sums.append(aggregate(frame))
+            except FAULTS as error:
+                sums.append(_skipped(table, column))
+                faults[column] = error
+        values.keyed = faults.keys().isdisjoint(key)
+        causes = "; ".join(rule_error(f"{name}.{column}", error).message for column, error in faults.items())
+        event = f"{frame.type} {frame.seq} of {scope.state.name} {frame.entity_id!r:.100}"
+        outcome = "The rest of the row was kept" if values.keyed else "No row was changed"
+        values.cause = f"projection {projection}, on {event}: {causes}. {outcome}"
+        return name, values, sums, delete
+
+    def derive_only(frame: Frame) -> None:
+        try:
+            frame.rows.append((name, written(frame), zeros, delete))
+        except FAULTS:
+            frame.rows.append(salvage(frame))
 
     def op(frame: Frame) -> None:
-        values = written(frame)
-        for column, get in carried:
-            if (value := get(frame)) is not _KEEP:
-                values[column] = value
-        sums = zeros.copy()
-        for aggregate in aggregates:
-            sums.append(aggregate(frame))
-        frame.rows.append((name, values, sums, False))
+        try:
+            values = written(frame)
+            for column, get in carried:
+                if (value := get(frame)) is not _KEEP:
+                    values[column] = value
+            sums = zeros.copy()
+            for aggregate in totals:
+                sums.append(aggregate(frame))
+            frame.rows.append((name, values, sums, False))
+        except FAULTS:
+            frame.rows.append(salvage(frame))
 
-    return op
+    return op if carried or totals else derive_only
 
 
 def _payload_fields(tree: Expression) -> list[Keys]:
@@ -147,7 +180,7 @@ def _if_carried(tree: Expression, scope: Scope) -> Getter:
     return value
 
 
-def _aggregate(column: str, node: Node, scope: Scope, table: TableDraft) -> Callable[[Frame], Sum]:
+def _aggregate(column: str, node: Node, scope: Scope, table: TableDraft) -> Aggregate:
     keys = node.fields(f"the aggregate of `{column}`", "op", "by when floor")
     op = keys["op"].choice("op", ("add", "sub", "set")) or "set"
     numeric = table.columns[column] in _NUMERIC
@@ -156,7 +189,23 @@ def _aggregate(column: str, node: Node, scope: Scope, table: TableDraft) -> Call
     amount = Literal(1) if keys["by"].absent else (read_value if op == "set" else read_amount)(keys["by"], scope)
     by, floor = compile_owned(amount, scope), compile_tree(read_amount(keys["floor"], scope), scope)
     when, _ = read_when(keys["when"], scope)
+
+    def null() -> Any:
+        if op != "set":
+            raise RuleError(f"can't {op} null")
+        return None
+
     if when is None and not keys["floor"].given:
-        return lambda frame: (column, op, by(frame), None)
-    skipped: Sum = (column, "start", 0 if numeric else None, None)
-    return lambda frame: (column, op, by(frame), floor(frame)) if when is None or when(frame) else skipped
+        return lambda frame: (column, op, null() if (it := by(frame)) is None else it, None)
+    skipped = _skipped(table, column)
+
+    def aggregate(frame: Frame) -> Sum:
+        if when is None or when(frame):
+            return column, op, null() if (it := by(frame)) is None else it, floor(frame)
+        return skipped
+
+    return aggregate
+
+
+def _skipped(table: TableDraft, column: str) -> Sum:
+    return column, "start", 0 if table.columns[column] in _NUMERIC else None, None

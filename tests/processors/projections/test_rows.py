@@ -161,9 +161,11 @@ def test_equal_keys_are_one_row_however_they_are_written(bench):
 
 
 def test_a_rejected_intent_and_a_fork_write_no_row(bench):
-    box = bench.open(*PARTS, projection("a: INT", "a: 10 / event.a"))
+    listener = "listeners: [{ on: DROP, mutate: [{ op: increment, field: n, value: 1 / event.a }] }]"
+    both = action("BOTH", "{ op: emit, event_type: PUT }, { op: emit, event_type: DROP, payload: { a: 0 } }")
+    box = bench.open(*PARTS, both, listener, projection("a: INT", "a: event.a"))
 
-    assert rejection(box, "PUT", {"p": {"a": 0}}).message == "projection rows: division by zero"
+    assert "division by zero" in rejection(box, "BOTH").message
     box.intent("PUT", {"p": {"a": 1}}, fork="trial")
 
     assert box.rows("rows") == []
@@ -191,3 +193,45 @@ def test_entities_of_two_states_that_have_one_id_share_its_row(bench):
         box.intent(name, {})
 
     assert box.rows("rows") == [{"id": "k", "n": 5}]
+
+
+def test_an_expression_that_fails_costs_its_own_column_and_neither_the_intent_nor_the_row(bench, place):
+    counts = """aggregates: { PUT: { n: { op: add }, sum: { op: add, by: event.a * 2 },
+          big: { op: add, when: event.a > 1 }, less: { op: sub, by: event.a } } }"""
+    fields = "twice: INT, seq: INT, n: INT, sum: INT, big: INT, less: INT"
+    box = bench.open(*PARTS, projection(fields, "twice: event.a * 2, seq: event.seq", counts))
+
+    box.intent("PUT", {"p": place | {"a": 3}})
+    box.intent("PUT", {"p": place | {"a": None}})
+
+    assert len(box.events("PUT")) == 2
+    assert latest(bench) == {"twice": None, "seq": 2, "n": 2, "sum": 6, "big": 1, "less": -3}
+    assert bench.causes() == [
+        "projection rows, on PUT 2 of thing 'k': rows.twice: can't compute null * 2; rows.sum: can't compute null * 2; "
+        "rows.big: can't compare null > 1; rows.less: can't sub null. The rest of the row was kept"
+    ]
+
+
+@pytest.mark.parametrize("event", ["PUT", "DROP"])
+def test_a_key_that_cannot_be_computed_changes_no_row_and_other_tables_go_on(bench, event):
+    other = projection("seq: INT", "seq: event.seq", name="other").replace("table: rows", "table: other")
+    box = bench.open(*PARTS, projection("n: INT", "n: 10 / event.a", DELETES, key="id, n"), other)
+
+    box.intent("PUT", {"p": {"a": 5}})
+    box.intent(event, {"p": {"a": 0}})
+
+    assert (box.rows("rows"), box.rows("other")) == ([{"id": "k", "n": 2}], [{"id": "k", "seq": 2}])
+    [cause] = bench.causes()
+    assert cause.endswith("rows.n: division by zero. No row was changed")
+
+
+@pytest.mark.parametrize(("was", "now"), [("DECIMAL", "BIGINT"), ("DECIMAL", "DOUBLE"), ("INT", "DECIMAL")])
+def test_a_total_goes_on_after_its_column_gets_another_numeric_type(bench, place, was, now):
+    counts = "aggregates: { PUT: { n: { op: add, by: event.n } } }"
+    box = bench.open(*PARTS, projection(f"n: {was}", "", counts))
+    box.intent("PUT", {"p": place | {"n": 100}})
+
+    box.restart(bench.app(*PARTS, projection(f"n: {now}", "", counts)))
+    box.intent("PUT", {"p": place | {"n": 5}})
+
+    assert (Decimal(latest(bench)["n"]), bench.causes()) == (105, [])
