@@ -1,6 +1,7 @@
 """The roles that a pod can have, and those of them that run beside its engine."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -10,16 +11,19 @@ from sagastream.app import App
 from sagastream.client import Client
 from sagastream.operations import lists
 from sagastream.processors.spelling import suggestion
-from sagastream.schemas.errors import UsageError
+from sagastream.schemas.errors import SagastreamError, UsageError
 from sagastream.schemas.settings import PREFIX, Settings
 from sagastream.session import Session
 
 if TYPE_CHECKING:
     from sagastream.processors.downstream.warehouses.sink import Sink
 
+logger = logging.getLogger("sagastream.sink")
+
 CODE_ROLES = (*engine.ROLES, "agents")
 ROLES = (*CODE_ROLES, "sink", "gateway")
 AGENTS_NEED_KAFKA = "Faust agents need Kafka and don't run on the embedded host: give --url kafka://host:9092"
+_FIRST_RESTART_SECONDS, _LAST_RESTART_SECONDS = 2.0, 60.0
 
 
 def choose_roles(app: App | str, settings: Settings, asked: Collection[str], queues: Collection[str]) -> list[str]:
@@ -60,6 +64,19 @@ def open_sink(session: Session) -> "Sink":
 def run_sink(session: Session, stop: threading.Event) -> None:
     with contextlib.closing(open_sink(session)) as sink:
         sink.run(stop)
+
+
+def keep_sink_running(session: Session, stop: threading.Event) -> None:
+    """For a sink beside other roles, which a warehouse's trouble must not stop."""
+    pause = _FIRST_RESTART_SECONDS
+    while not stop.is_set():
+        try:
+            run_sink(session, stop)
+        except Exception as error:
+            message = "The sink has stopped until this is mended, and looks again in %g s. Other roles go on. %s: %s"
+            logger.error(message, pause, type(error).__name__, error, exc_info=not isinstance(error, SagastreamError))
+            stop.wait(pause)
+            pause = min(pause * 2, _LAST_RESTART_SECONDS)
 
 
 def run_agents(app: App, session: Session, stop: threading.Event) -> None:

@@ -16,7 +16,7 @@ from sagastream import engine, hosts
 from sagastream.app import App
 from sagastream.logs import redact
 from sagastream.probes import Health, Probes
-from sagastream.roles import AGENTS_NEED_KAFKA, CODE_ROLES, run_agents, run_sink
+from sagastream.roles import AGENTS_NEED_KAFKA, CODE_ROLES, keep_sink_running, run_agents, run_sink
 from sagastream.schemas.errors import Unavailable, UsageError
 from sagastream.schemas.settings import PREFIX, Settings
 from sagastream.session import Session
@@ -58,7 +58,7 @@ def serve(app: App | str, settings: Settings, roles: Collection[str], queues: Co
         if "agents" in roles:
             pod.spawn("agents", functools.partial(run_agents, code, session))
         if "sink" in roles:
-            pod.spawn("sink", functools.partial(run_sink, session))
+            pod.spawn("sink", functools.partial(run_sink if len(roles) == 1 else keep_sink_running, session))
         if gateway is not None:
             pod.spawn("gateway", functools.partial(gateway, session))
         health.engine = pod

@@ -88,6 +88,20 @@ def test_all_roles_run_by_default_and_every_metric_is_served(folder):
         assert warehouse.sql("SELECT status FROM runs").fetchall() == [("completed",)]
 
 
+def test_a_sink_that_is_refused_stops_no_other_role_and_starts_once_mended(folder):
+    (folder / "go").touch()
+    (file := folder / "warehouse.duckdb").write_text("not a database")
+    warehouse = {"SAGASTREAM_WAREHOUSE": "duckdb:///warehouse.duckdb"}
+    with pod(folder, "--role", "processor,worker,sink", **warehouse) as served:
+        served.ready()
+        served.wait_for("The sink has stopped.*can't be opened")
+        with connect("shop", folder / ".sagastream") as client:
+            assert client.start("job").result(timeout=60) == "done"
+        file.unlink()
+        eventually(lambda: "job" in run(folder, "list", code=None, **warehouse).stdout)
+        assert served.stop() == 0
+
+
 def test_two_pods_with_the_default_ports_both_start(folder):
     defaults = {"SAGASTREAM_PROBES": "", "SAGASTREAM_GATEWAY": ""}
     with pod(folder, **defaults) as first:

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sagastream.processors.downstream.warehouses.catalog import Mismatch, prepare
-from sagastream.processors.downstream.warehouses.catch_up import checked_ends, load_until
+from sagastream.processors.downstream.warehouses.catch_up import check_start, load_until
 from sagastream.processors.downstream.warehouses.duck import DuckDB, Unreadable
 from sagastream.processors.downstream.warehouses.loader import Loader
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
@@ -55,11 +55,13 @@ class Cache:
         return warehouse
 
     def _catch_up(self, warehouse: Warehouse, table: Table) -> None:
-        [bookmark] = prepare(warehouse, self._app, self._log.identity, [table])
+        bookmark = prepare(warehouse, self._app, self._log.identity, table)
         if bookmark.unfilled or bookmark.table != table:
             raise Mismatch(f"the cached table {table.name!r} has another shape")
-        loaders = [Loader(self._log, warehouse, bookmark, dead_letters=False)]
-        load_until(self._log, loaders, checked_ends(self._log, warehouse, loaders))
+        loader = Loader(self._log, warehouse, bookmark, dead_letters=False)
+        ends = self._log.ends([loader.topic])
+        check_start(warehouse, loader, ends)
+        load_until(self._log, [loader], ends)
 
     def close(self) -> None:
         self._memory.close()

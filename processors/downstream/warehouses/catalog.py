@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
 from sagastream.schemas.errors import UsageError
-from sagastream.schemas.tables import Index, Table
+from sagastream.schemas.tables import KEY_ADVICE, Index, Table
 
 BOOKMARKS = "_sagastream"
 VERSION = "_version"
@@ -27,10 +27,15 @@ class Bookmark(Struct, frozen=True):
     loaded_at: int = 0  # epoch seconds
     # Added columns, until the rows that were loaded without them have been read again.
     unfilled: tuple[str, ...] = ()
+    refused: str = ""  # why the last load can't succeed until a person acts; readers are told
 
 
 class Mismatch(UsageError):
     """The warehouse's table isn't the one that this app and log would fill."""
+
+
+class Rekeyed(UsageError):
+    """Rows were written under another primary key than the declared one. Loading them again mends nothing."""
 
 
 def read_bookmark(warehouse: Warehouse, table: str) -> Bookmark | None:
@@ -59,33 +64,52 @@ def find(warehouse: Warehouse, app: str, table: str) -> Bookmark | None:
     return bookmark
 
 
-def prepare(warehouse: Warehouse, app: str, log: str, tables: Collection[Table]) -> list[Bookmark]:
-    """Makes the warehouse ready for all these tables, or refuses and changes nothing."""
-    _check_distinct(warehouse, "tables", [BOOKMARKS, *(table.name for table in tables)])
+def prepare(warehouse: Warehouse, app: str, log: str, table: Table) -> Bookmark:
+    """Makes the warehouse ready for the table, or refuses and changes nothing."""
     with warehouse.transaction():
         if not warehouse.has_table(BOOKMARKS):
             warehouse.run(f"CREATE TABLE {BOOKMARKS} (name TEXT PRIMARY KEY, bookmark TEXT NOT NULL)")
-        bookmarks = []
-        for table in tables:
-            found = find(warehouse, app, table.name)
-            if found:
-                check_fits(warehouse, found.table, table)
-                if found.log != log:
-                    raise _reload(warehouse, table, "was filled from another cluster, folder or set of topics")
-            bookmark = _widen(warehouse, found or Bookmark(app, log, _create(warehouse, table)), table)
-            if bookmark != found:
-                write_bookmark(warehouse, bookmark)
-            bookmarks.append(bookmark)
-        return bookmarks
+        if found := find(warehouse, app, table.name):
+            if found.log != log:
+                raise _reload(warehouse, table, "was filled from another cluster, folder or set of topics")
+            check_fits(warehouse, found, table)
+        else:
+            check_dropped(warehouse, app, log, table)
+        bookmark = _widen(warehouse, found or Bookmark(app, log, _create(warehouse, table)), table)
+        if bookmark != found:
+            write_bookmark(warehouse, bookmark)
+        return bookmark
 
 
-def check_fits(warehouse: Warehouse, held: Table, declared: Table) -> None:
-    if set(held.primary_key) != set(declared.primary_key):
-        was, now = (", ".join(table.primary_key) for table in (held, declared))
-        raise _reload(warehouse, held, f"has the primary key ({was}), but the app declares ({now})")
+def check_fits(warehouse: Warehouse, bookmark: Bookmark, declared: Table) -> None:
+    held = bookmark.table
+    if change := _check_key(warehouse, bookmark, declared):
+        raise _reload(warehouse, held, change)
     for column, kind in declared.columns.items():
         if held.columns.get(column, kind) != kind:
             raise _reload(warehouse, held, f"has {column!r} as {held.columns[column]}, but the app declares {kind}")
+
+
+def check_dropped(warehouse: Warehouse, app: str, log: str, declared: Table) -> None:
+    """A bookmark outlives its table, and still tells under which key the topic's rows were written."""
+    bookmark = read_bookmark(warehouse, declared.name) if warehouse.has_table(BOOKMARKS) else None
+    if bookmark and (bookmark.app, bookmark.log, bookmark.table.name) == (app, log, declared.name):
+        _check_key(warehouse, bookmark, declared)
+
+
+def _check_key(warehouse: Warehouse, bookmark: Bookmark, declared: Table) -> str | None:
+    """Refuses a changed key if rows were loaded under the old one. Otherwise says what has changed, if anything."""
+    held = bookmark.table
+    if held.primary_key != declared.primary_key:
+        was, now = (f"({', '.join(table.primary_key)})" for table in (held, declared))
+    elif held.key_types != declared.key_types:
+        was, now = held.key_text, declared.key_text
+    else:
+        return None
+    change = f"has the primary key {was}, but the app declares {now}"
+    if any(bookmark.offsets.values()):
+        raise Rekeyed(f"the table {held.name!r} in {warehouse.name} {change}. {KEY_ADVICE}")
+    return change
 
 
 def _reload(warehouse: Warehouse, table: Table, problem: str) -> Mismatch:
@@ -95,14 +119,14 @@ def _reload(warehouse: Warehouse, table: Table, problem: str) -> Mismatch:
     )
 
 
-def _check_distinct(warehouse: Warehouse, what: str, names: Sequence[str]) -> None:
+def check_distinct(warehouse: Warehouse, what: str, names: Sequence[str]) -> None:
     counts = Counter(map(warehouse.stored, names))
     if clashing := [name for name in names if counts[warehouse.stored(name)] > 1]:
         raise UsageError(f"{warehouse.name} can't tell the {what} {clashing} apart. Rename one.")
 
 
 def _create(warehouse: Warehouse, table: Table) -> Table:
-    _check_distinct(warehouse, f"columns of {table.name!r}", [*table.columns, VERSION])
+    check_distinct(warehouse, f"columns of {table.name!r}", [*table.columns, VERSION])
     columns = ", ".join(warehouse.definition(*column) for column in table.columns.items())
     warehouse.run(
         f"CREATE TABLE {warehouse.quote(table.name)} "
@@ -115,7 +139,7 @@ def _widen(warehouse: Warehouse, bookmark: Bookmark, declared: Table) -> Bookmar
     held = bookmark.table
     columns = {column: kind for column, kind in declared.columns.items() if column not in held.columns}
     indexes = [index for index in dict.fromkeys(declared.indexes) if index not in held.indexes]
-    _check_distinct(warehouse, f"columns of {held.name!r}", [*held.columns, *columns, VERSION])
+    check_distinct(warehouse, f"columns of {held.name!r}", [*held.columns, *columns, VERSION])
     for column in columns.items():
         warehouse.run(f"ALTER TABLE {warehouse.quote(held.name)} ADD COLUMN {warehouse.definition(*column)}")
     for index in indexes:

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from itertools import repeat
 from pathlib import Path
@@ -47,6 +47,16 @@ def _row_type(*fields: str) -> type:
     return msgspec.defstruct("Row", fields, gc=False)
 
 
+def _stamps(path: Path) -> list[tuple[int, int, int]]:
+    """They change with any commit to the database."""
+    stamps = []
+    for file in (path, Path(f"{path}.wal")):
+        with suppress(OSError):
+            facts = file.stat()
+            stamps.append((facts.st_ino, facts.st_size, facts.st_mtime_ns))
+    return stamps
+
+
 class Unreadable(UsageError):
     """The file can't be opened as a DuckDB database, and waiting won't help."""
 
@@ -66,6 +76,8 @@ class DuckDB(Warehouse):
         self.name = f"DuckDB at {self._path or 'memory'}"
         self._turn = _turns.setdefault(self._path, threading.RLock()) if self._path else threading.RLock()
         self._connection: duckdb.DuckDBPyConnection | None = None
+        self._left: object = None  # the files as the last session left them
+        self._changed = False  # by others, between two sessions
 
     @contextmanager
     def session(self, *, write: bool) -> Iterator[None]:
@@ -76,13 +88,28 @@ class DuckDB(Warehouse):
                 self._connection = duckdb.connect(config={"threads": 1})
                 yield
             else:
-                self._connection = self._open(self._path, write)
+                self._connection = self._open(self._path, write, PATIENCE)
+                self._changed |= self._left not in (None, _stamps(self._path))
                 try:
                     yield
                 finally:
                     self.close()
+                    self._left = _stamps(self._path)
 
-    def _open(self, path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+    def may_have_changed(self) -> bool:
+        """Opening the file would lock users out for a moment, so its time of change is asked first."""
+        with self._turn:
+            if self._path and self._path.exists():
+                if not self._changed and self._left == _stamps(self._path):
+                    return False
+                try:
+                    self._open(self._path, False, 0).close()
+                except Unavailable:
+                    return False  # whoever holds it isn't done yet
+            self._changed, self._left = False, None
+            return True
+
+    def _open(self, path: Path, write: bool, patience: float) -> duckdb.DuckDBPyConnection:
         if not write and not path.exists():
             raise Unavailable(f"{self.name} doesn't exist yet. `sagastream sink` or `sagastream serve` creates it.")
         began, read_only = time.monotonic(), not write
@@ -93,7 +120,7 @@ class DuckDB(Warehouse):
             except (duckdb.Error, OSError) as error:
                 waited = time.monotonic() - began
                 if any(sign in str(error) for sign in _BUSY):
-                    if waited > PATIENCE:
+                    if waited > patience:
                         raise Unavailable(f"{self.name} is held open. Close the other connection: {error}") from None
                     # If the user's own code has it open for writing in this process, a reader can only join that.
                     read_only = not write and not (read_only and isinstance(error, duckdb.ConnectionException))

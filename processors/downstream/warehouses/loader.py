@@ -2,16 +2,24 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from sagastream.processors.downstream.warehouses.batches import batches_until
-from sagastream.processors.downstream.warehouses.catalog import VERSION, Bookmark, read_bookmark, write_bookmark
+from sagastream.processors.downstream.warehouses.catalog import (
+    VERSION,
+    Bookmark,
+    Rekeyed,
+    read_bookmark,
+    write_bookmark,
+)
+from sagastream.processors.downstream.warehouses.keys import KeyCheck
 from sagastream.processors.downstream.warehouses.rows import Changes, Decoder
 from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
 from sagastream.schemas.durations import wall_clock
-from sagastream.schemas.errors import Failure, InvalidInput
+from sagastream.schemas.errors import Failure, InvalidInput, SagastreamError, UsageError
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
 from sagastream.topics.log import Log, Offsets, Record
@@ -25,6 +33,17 @@ class Overtaken(Exception):
     """Another sink has moved the table's bookmark, so what this one has read may be stale."""
 
 
+class Stopped(UsageError):
+    """One table can't be loaded until a person acts. Others may be."""
+
+    def __init__(self, table: str, why: str) -> None:
+        super().__init__(table, why)
+        self.table, self.why = table, why
+
+    def __str__(self) -> str:
+        return self.why
+
+
 class Loader:
     def __init__(self, log: Log, warehouse: Warehouse, bookmark: Bookmark, *, dead_letters: bool) -> None:
         """Without `dead_letters`, a row that doesn't fit stops the load, so that it can't go missing unseen."""
@@ -33,6 +52,7 @@ class Loader:
         self._dead_letters = dead_letters
         self._table = bookmark.table
         self._changes = Changes(warehouse, bookmark.table)
+        self._check_keys = KeyCheck(bookmark.table)
         self.bookmark = bookmark
         self.name = bookmark.table.name
         self.topic = names.projection(self.name)
@@ -43,8 +63,20 @@ class Loader:
         return {(self.topic, partition): offset for partition, offset in self.bookmark.offsets.items()}
 
     def load(self, records: Sequence[Record], positions: Offsets) -> None:
-        """Applies the records that lie between the bookmark and `positions`. Raises `Overtaken`."""
+        """Applies the records that lie between the bookmark and `positions`. Raises `Overtaken` or `Stopped`."""
         reached = {partition: offset for (topic, partition), offset in positions.items() if topic == self.topic}
+        try:
+            self._check_keys(records)
+            self._load(records, reached)
+        except UsageError as error:
+            why = str(error) if isinstance(error, Rekeyed) else f"the table {self.name!r} can't be loaded: {error}"
+            # Its readers must not take it for current. A cache needs no note, since each read loads first.
+            if self._dead_letters:
+                with suppress(SagastreamError), self._warehouse.transaction():
+                    self._move(replace(self.bookmark, refused=why))
+            raise Stopped(self.name, why) from None
+
+    def _load(self, records: Sequence[Record], reached: dict[int, int]) -> None:
         try:
             self._commit(records, reached, ())
         except Unfit:
@@ -54,8 +86,7 @@ class Loader:
             fit, refused = [], []
             for record in records:
                 try:
-                    self._changes.check(record)
-                    fit.append(record)
+                    fit.append(self._changes.fitted(record))
                 except Unfit as error:
                     refused.append((record, str(error)))
             self._halve(fit, reached, refused)
@@ -71,13 +102,13 @@ class Loader:
                 self.load(records, {})
             yield
         with self._warehouse.transaction():
-            self._move(filled := replace(self.bookmark, unfilled=()))
+            self._move(filled := replace(self.bookmark, unfilled=(), refused=""))
         self.bookmark = filled
 
     def start_over(self) -> None:
         """Empties the table, so that it is loaded from the start of its topic. Raises `Overtaken`."""
         with self._warehouse.transaction():
-            self._move(emptied := replace(self.bookmark, offsets={}, unfilled=()))
+            self._move(emptied := replace(self.bookmark, offsets={}, unfilled=(), refused=""))
             self._warehouse.run(f"DELETE FROM {self._warehouse.quote(self.name)}")
         self.bookmark = emptied
 
@@ -96,7 +127,7 @@ class Loader:
     def _commit(self, records: Sequence[Record], reached: dict[int, int], refused: Refused) -> None:
         rows, keys = self._changes.of(records)
         refilling = bool(self.bookmark.unfilled)
-        bookmark = self.bookmark
+        bookmark = replace(self.bookmark, refused="")
         if not refilling:
             bookmark = replace(bookmark, offsets=bookmark.offsets | reached, loaded_at=wall_clock() // 1000)
         with self._warehouse.transaction():

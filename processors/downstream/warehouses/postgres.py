@@ -1,9 +1,10 @@
 """PostgreSQL. Nothing outlasts a transaction on the server's side, so a pooler may sit in between."""
 
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import starmap
 from typing import Any
 
@@ -11,9 +12,12 @@ import psycopg
 from msgspec import Raw
 from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
-from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Columns, Unfit, Warehouse
-from sagastream.schemas.errors import SagastreamError, Unavailable, UsageError
+from sagastream.processors.downstream.warehouses.postgres_errors import connection_error, statement_error
+from sagastream.processors.downstream.warehouses.postgres_options import set_locally
+from sagastream.processors.downstream.warehouses.warehouse import PATIENCE, Columns, Warehouse
+from sagastream.schemas.errors import UsageError
 from sagastream.schemas.tables import ColumnType
 
 _TYPES: dict[ColumnType, str] = {
@@ -36,15 +40,21 @@ _DEFAULTS = {
     "keepalives_idle": 30,
     "tcp_user_timeout": PATIENCE * 1000,
 }
-# Beginnings of SQLSTATE codes. A dropped table (42P01) is a passing trouble, since the sink creates it again.
-_UNFIT = ("21", "22", "23", "54", "P0001")
-_PASSING = ("08", "25", "40", "42P01", "53", "55", "57", "58")
-# libpq gives no SQLSTATE for a connection that is refused.
-_DENIED = re.compile("authentication failed|does not exist|no pg_hba.conf entry|no password supplied|invalid .* value")
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
+# The timeouts keep a sink that freezes while it holds the lock from stopping the others for good.
+# A table last seen empty would be scanned once for each row that goes into it, hence no `enable_seqscan`.
+_LOCK = (
+    f"SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s';"
+    "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off; SET LOCAL enable_seqscan = off;"
+    "SELECT pg_advisory_xact_lock(hashtext('sagastream'), hashtext(current_schema()))"
+)
+_NO_OPTIONS = re.compile("unsupported startup parameter(: options| in options)")
 _BAD_URL = (
     "the warehouse URL isn't of the form postgresql://user:password@host:port/database. "
     "Percent-encode any @, / or % in the password."
 )
+
+_Connection = psycopg.Connection[tuple[Any, ...]]
 
 
 class _JsonDumper(Dumper):
@@ -56,14 +66,7 @@ class PostgreSQL(Warehouse):
     types = _TYPES
     collation = ' COLLATE "C"'
     holds_nul = False
-    # The timeouts keep a sink that freezes while it holds the lock from stopping the others for good.
-    # A table last seen empty would be scanned once for each row that goes into it, hence no `enable_seqscan`.
-    begin = (
-        "BEGIN ISOLATION LEVEL READ COMMITTED;"
-        f"SET LOCAL lock_timeout = '{PATIENCE}s'; SET LOCAL idle_in_transaction_session_timeout = '{PATIENCE}s';"
-        "SET LOCAL work_mem = '64MB'; SET LOCAL jit = off; SET LOCAL enable_seqscan = off;"
-        "SELECT pg_advisory_xact_lock(hashtext('sagastream'), hashtext(current_schema()))"
-    )
+    begin = _BEGIN + _LOCK
     exists = "SELECT 1 WHERE to_regclass(quote_ident($1)) IS NOT NULL"
     contains = "{column} @> {value}"
     ilike = 'COLLATE "default" ILIKE'  # "C" knows the case of ASCII letters only
@@ -78,10 +81,13 @@ class PostgreSQL(Warehouse):
         if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
             raise UsageError(_BAD_URL)
         self.name = f"PostgreSQL at {host}{port and ':'}{port}/{database}"
-        self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        self._options = str(given.get("options", os.environ.get("PGOPTIONS", "")))
+        self._parameters: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        self._withheld = False  # whether `options` was refused, and is no longer sent
+        self._settings = ""  # SQL that starts each transaction
         self._turn = threading.RLock()
         self._in_session = False
-        self._connection: psycopg.Connection[tuple[Any, ...]] | None = None
+        self._connection: _Connection | None = None
 
     @contextmanager
     def session(self, *, write: bool) -> Iterator[None]:
@@ -104,34 +110,55 @@ class PostgreSQL(Warehouse):
                     return
             self.close()
         try:
-            self._connection = psycopg.connect(
-                autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **self._options
-            )
-        except psycopg.Error as error:
-            cause = " ".join(str(error).split())
-            if _DENIED.search(cause) or isinstance(error, psycopg.ProgrammingError):
-                raise UsageError(f"{self.name} turned us away. Check the warehouse URL: {cause}") from None
-            raise Unavailable(f"{self.name} can't be reached: {cause}") from None
-        if self._connection.info.server_version < _OLDEST_RELEASE * 10_000:
+            self._connection = connection = self._open()
+            if connection.info.server_version < _OLDEST_RELEASE * 10_000:
+                raise UsageError(f"{self.name} is too old. Use PostgreSQL {_OLDEST_RELEASE} or later.")
+            connection.adapters.register_dumper(Raw, _JsonDumper)
+            self._carry_options(connection)
+        except BaseException as error:
             self.close()
-            raise UsageError(f"{self.name} is too old. Use PostgreSQL {_OLDEST_RELEASE} or later.")
-        self._connection.adapters.register_dumper(Raw, _JsonDumper)
+            if isinstance(error, psycopg.Error):
+                raise connection_error(self.name, error) from None
+            raise
+
+    def _open(self) -> _Connection:
+        try:
+            return psycopg.connect(
+                autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **self._parameters
+            )
+        except psycopg.OperationalError as error:
+            if self._withheld or not (self._options and _NO_OPTIONS.search(str(error))):
+                raise
+        self._parameters["options"], self._withheld = "", True
+        return self._open()
+
+    def _carry_options(self, connection: _Connection) -> None:
+        """Where `options` may not have reached the server, each transaction makes its settings itself."""
+        self._settings = ""
+        if self._options:
+            # A pooler makes up the process id that it gives its client.
+            direct = connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,)
+            if self._withheld or not direct:
+                self._settings = set_locally(self._options)
+                try:
+                    connection.execute(self._settings or "SELECT")
+                except psycopg.DataError as error:  # it would be taken for a row that doesn't fit
+                    raise UsageError(f"{self.name} refuses the URL's `options`: {error}") from None
+        self.begin = _BEGIN + self._settings + _LOCK
 
     def run(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        assert self._connection
+        connection = self._connection
+        assert connection
         try:
-            cursor = self._connection.execute(sql, values or None)
-            return cursor.fetchall() if cursor.description else []
+            with ExitStack() as stack:
+                idle = connection.info.transaction_status == TransactionStatus.IDLE
+                if self._settings and idle and sql not in (self.begin, "ROLLBACK"):
+                    stack.enter_context(connection.transaction())
+                    connection.execute(self._settings)
+                cursor = connection.execute(sql, values or None)
+                return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
-            raise self._translated(error) from None
-
-    def _translated(self, error: psycopg.Error) -> SagastreamError:
-        text = f"{self.name}: {error.diag.message_primary or ' '.join(str(error).split())}"
-        if error.sqlstate is None:
-            return Unfit(text) if isinstance(error, psycopg.DataError) else Unavailable(text)
-        if error.sqlstate.startswith(_UNFIT):
-            return Unfit(text)
-        return Unavailable(text) if error.sqlstate.startswith(_PASSING) else UsageError(text)
+            raise statement_error(self.name, error) from None
 
     @contextmanager
     def staged(self, rows: Columns) -> Iterator[tuple[str, Sequence[object]]]:
@@ -142,7 +169,7 @@ class PostgreSQL(Warehouse):
                 for row in zip(*rows.values, strict=True):
                     copy.write_row(row)
         except psycopg.Error as error:
-            raise self._translated(error) from None
+            raise statement_error(self.name, error) from None
         yield _STAGE, ()
         self.run(f"DROP TABLE {_STAGE}")  # after an error, the rollback does it
 

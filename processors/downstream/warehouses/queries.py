@@ -7,11 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sagastream.processors.downstream.warehouses.catalog import check_fits, find
+from sagastream.processors.downstream.warehouses.catalog import check_dropped, check_fits, find
 from sagastream.processors.downstream.warehouses.statement import Statement
 from sagastream.processors.downstream.warehouses.urls import warehouse_at
 from sagastream.processors.downstream.warehouses.warehouse import Warehouse
-from sagastream.schemas.errors import InvalidInput, Unavailable
+from sagastream.schemas.errors import InvalidInput, Unavailable, UsageError
 from sagastream.schemas.limits import TagValue, tag_texts
 from sagastream.schemas.runs import STATUSES, RunSummary
 from sagastream.schemas.tables import RUNS, SAGAS, Condition, Select, Table
@@ -135,14 +135,19 @@ class Queries:
 
     def _loaded(self, warehouse: Warehouse, name: str) -> Table:
         bookmark = find(warehouse, self._app, name)
+        if bookmark and name in self._tables:
+            check_fits(warehouse, bookmark, self._tables[name])
+        if bookmark and bookmark.refused:
+            raise UsageError(bookmark.refused)
         if bookmark and name not in self._tables:
             return bookmark.table  # for a client without the app's code
         table = self._declared(name)
         if bookmark:
-            check_fits(warehouse, bookmark.table, table)
             missing = [column for column in table.columns if column not in bookmark.table.columns]
             if not missing:
                 return table
+        else:
+            check_dropped(warehouse, self._app, self._log.identity, table)
         lacking = f"column {missing[0]!r} in {name!r}" if bookmark else f"table {name!r}"
         raise Unavailable(
             f"{warehouse.name} has no {lacking} yet. Run `sagastream sink` or `sagastream serve` with this app on it."

@@ -5,6 +5,7 @@ Left to themselves, the warehouses round 1.5 into an INT and disagree on much el
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from operator import attrgetter
@@ -15,7 +16,8 @@ from msgspec import Meta, Raw
 
 from sagastream.processors.downstream.warehouses.catalog import VERSION
 from sagastream.processors.downstream.warehouses.warehouse import Columns, Unfit, Warehouse
-from sagastream.processors.projections.columns import AS_IS
+from sagastream.processors.entities.types import Misfit
+from sagastream.processors.projections.columns import AS_IS, converted
 from sagastream.schemas.tables import ColumnType, Table
 from sagastream.topics.log import Record
 
@@ -77,6 +79,11 @@ class Changes:
     def __init__(self, warehouse: Warehouse, table: Table) -> None:
         self._warehouse = warehouse
         key = table.primary_key
+        self._retypable = {
+            column: (kind, msgspec.json.Decoder(_TYPES[kind] | None).decode)
+            for column, kind in table.columns.items()
+            if column not in key and kind != "JSON"
+        }
         self.rows = Decoder(warehouse, {**table.columns, VERSION: "BIGINT"}, (*key, VERSION))
         self.keys = Decoder(warehouse, {column: table.columns[column] for column in key}, key)
 
@@ -95,8 +102,24 @@ class Changes:
             rows = [row for row in rows if not row._deleted]
         return self.rows.columns(rows), self.keys.columns(self.keys.decode(deleted))
 
-    def check(self, record: Record) -> None:
-        """Raises `Unfit` if it takes no warehouse to tell that the record will be refused."""
-        changes = self.of([record])
+    def fitted(self, record: Record) -> Record:
+        """Converts cells from before a change of type. Raises `Unfit` if the record is sure to be refused."""
+        try:
+            changes = self.of([record])
+        except Unfit:
+            changes = self.of([record := self._converted(record)])
         if not self._warehouse.holds_nul and _NUL.search(msgspec.json.encode([each.values for each in changes])):
             raise Unfit(f"{self._warehouse.name} can't hold NUL in text or JSON")
+        return record
+
+    def _converted(self, record: Record) -> Record:
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            cells = msgspec.json.decode(record.value or b"", type=dict[str, Raw])
+            for column, (kind, decode) in self._retypable.items():
+                try:
+                    decode(cells.get(column, _NULL))
+                except msgspec.ValidationError:
+                    with suppress(Misfit):
+                        cells[column] = Raw(msgspec.json.encode(converted(kind, msgspec.json.decode(cells[column]))))
+            return msgspec.structs.replace(record, value=msgspec.json.encode(cells))
+        return record

@@ -14,9 +14,6 @@ class Standby:
         self._seen: dict[str, Bookmark | None] = {}
         self._next_look = 0.0
 
-    def __contains__(self, table: str) -> bool:
-        return table in self._seen
-
     def add(self, table: str) -> None:
         self._seen[table] = None
 

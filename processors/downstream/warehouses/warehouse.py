@@ -59,6 +59,10 @@ class Warehouse(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def may_have_changed(self) -> bool:
+        """False if a look isn't worth it now, since nobody else can have changed anything."""
+        return True
+
     def check(self, numbers: Sequence[Decimal]) -> None:
         """Raises `Unfit` for a decimal that the warehouse would round, or that isn't finite."""
         for number in filterfalse(Decimal.is_finite, numbers):

@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 from support.warehouses import ITEMS, TYPED, Site, eventually, put
 
+from sagastream.processors.downstream.warehouses.urls import warehouse_at
 from sagastream.schemas.errors import Unavailable, UsageError
 from sagastream.topics.memory import Cursor, MemoryLog
 
@@ -171,6 +172,64 @@ def test_a_table_dropped_under_a_running_sink_is_loaded_again(site):
         site.log.append([put(ITEMS, id="b")])
         eventually(lambda: site.sql("SELECT 1 FROM information_schema.tables WHERE table_name = 'items'"), [(1,)])
         eventually(lambda: site.rows(ITEMS, "id"), [("a",), ("b",)])
+
+
+def tables(site):
+    return sorted(name for (name,) in site.sql("SELECT table_name FROM information_schema.tables"))
+
+
+def test_a_dropped_table_is_loaded_again_while_its_topic_is_quiet(site):
+    site.load(ITEMS)
+    with site.running(ITEMS):
+        site.log.append([put(ITEMS, id="a")])
+        eventually(lambda: site.rows(ITEMS, "id"), [("a",)])
+        site.sql("DROP TABLE items")
+        eventually(lambda: "items" in tables(site) and site.rows(ITEMS, "id"), [("a",)])
+
+
+def test_a_duckdb_file_is_worth_a_look_only_after_someone_else_has_changed_it(duck):
+    warehouse = warehouse_at(duck.url)
+    with warehouse.transaction():
+        warehouse.run("UPDATE items SET n = 2")
+    duck.sql("SELECT 1")
+    assert not warehouse.may_have_changed()
+
+    duck.sql("DROP TABLE items")
+    with warehouse.transaction():  # as when another table is loaded before the next look
+        warehouse.run("DELETE FROM _sagastream")
+    assert warehouse.may_have_changed()
+
+
+def test_a_changed_type_holds_up_its_own_table_only_and_only_until_it_is_dropped(site, caplog):
+    texts = replace(ITEMS, columns={**ITEMS.columns, "n": "TEXT"})
+    site.load(ITEMS, [put(ITEMS, id="a", n=1)])
+    site.load(TYPED)
+    with site.running(texts, TYPED):
+        site.log.append([put(texts, id="b", n="two"), put(TYPED, id="c")])
+        eventually(lambda: site.rows(TYPED, "id"), [("c",)])
+        assert "'n' as INT, but the app declares TEXT" in caplog.text
+        with pytest.raises(UsageError, match="drop the table"):
+            site.rows(texts)
+
+        site.sql("DROP TABLE items")
+        eventually(lambda: "items" in tables(site) and site.rows(texts, "n"), [("1",), ("two",)])
+    assert site.letters() == []
+
+
+def test_a_table_that_cannot_be_written_tells_its_readers_and_catches_up_once_mended(site):
+    site.load(ITEMS)
+    site.load(TYPED)
+    site.sql("ALTER TABLE items RENAME COLUMN note TO remark")
+    site.log.append([put(ITEMS, id="a"), put(TYPED, id="b")])
+    with site.sink(ITEMS, TYPED) as sink, pytest.raises(UsageError, match="'items' can't be loaded"):
+        sink.catch_up()
+    assert site.rows(TYPED, "id") == [("b",)]
+    with pytest.raises(UsageError, match=r"'items' can't be loaded.*note"):
+        site.rows(ITEMS, "id")
+
+    site.sql("ALTER TABLE items RENAME COLUMN remark TO note")
+    site.load(ITEMS)
+    assert site.rows(ITEMS, "id") == [("a",)]
 
 
 def test_a_running_sink_raises_what_a_person_must_mend(site):

@@ -1,4 +1,5 @@
 import time
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
@@ -47,13 +48,26 @@ def test_an_old_sink_loads_a_column_that_a_new_one_added(site):
         (replace(ITEMS, primary_key=("id", "n")), r"primary key \(id\), but the app declares \(id, n\)"),
     ],
 )
-def test_a_changed_type_or_key_is_refused_before_anything_is_loaded(site, changed, message):
+def test_a_changed_type_or_key_is_refused_and_only_the_other_tables_are_loaded(site, changed, message):
     site.load(ITEMS, [put(ITEMS, id="a")])
-    site.log.append([put(ITEMS, id="b")])
+    site.log.append([put(ITEMS, id="b"), put(TYPED, id="c")])
     with site.sink(TYPED, changed) as sink, pytest.raises(UsageError, match=message):
         sink.catch_up()
     assert site.rows(ITEMS, "id") == [("a",)]
-    assert site.sql("SELECT name FROM _sagastream") == [("items",)]
+    assert site.rows(TYPED, "id") == [("c",)]
+
+
+def test_a_reload_converts_old_cells_to_their_new_types_and_dead_letters_what_it_would_have_to_change(site):
+    was = {"id": "TEXT", "a": "INT", "b": "TEXT", "c": "DECIMAL", "d": "BIGINT", "e": "BOOLEAN", "f": "DOUBLE"}
+    now = {"id": "TEXT", "a": "TEXT", "b": "INT", "c": "DOUBLE", "d": "TIMESTAMP", "e": "TEXT", "f": "BIGINT"}
+    old, new = Table("t", was, ("id",)), Table("t", now, ("id",))
+    site.load(old, [put(old, id="x", a=1, b="2", c="1.50", d=0, e=True, f=3.0), put(old, id="y", f=3.5)])
+
+    site.sql("DROP TABLE t")
+    site.load(new)
+
+    assert site.rows(new, *now) == [("x", "1", 2, 1.5, datetime(1970, 1, 1, tzinfo=UTC), "true", 3)]
+    assert [key for key, _, _ in site.letters()] == [b'{"id": "y"}']
 
 
 def test_another_apps_table_is_refused(site):
