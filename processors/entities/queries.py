@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sagastream.processors.entities.inputs import Inputs, invalid
+from sagastream.processors.entities.inputs import Inputs, decode_numbers, invalid
 from sagastream.processors.entities.rules import FAULTS, Frame, Getter
 from sagastream.processors.entities.types import Misfit, Type, fit_integer
 from sagastream.processors.entities.values import as_text
@@ -75,6 +75,6 @@ def _from_text(kind: Type | None, value: object) -> object:
         return value
     if kind.name == "array" and not value.lstrip().startswith("["):
         return [_from_text(kind.item, item.strip()) for item in value.split(",") if item]
-    with contextlib.suppress(ValueError, RecursionError, msgspec.DecodeError):
-        return msgspec.json.decode(value.lower() if kind.name == "boolean" else value)
+    with contextlib.suppress(Misfit, ValueError, ArithmeticError, RecursionError, msgspec.DecodeError):
+        return decode_numbers(value.lower() if kind.name == "boolean" else value)
     return value

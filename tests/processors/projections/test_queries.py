@@ -14,7 +14,7 @@ projections:
     fields: { id: TEXT, n: INT, price: DECIMAL, at: TIMESTAMP }
     derive: { id: event.entity_id, n: event.n, price: event.n / 10, at: event.n * 1000 }
 """
-INPUT = "{ n: int, price: decimal, at: timestamp, text: string, ns: { type: array, item_type: int } }"
+INPUT = "{ n: int, price: decimal, at: timestamp, text: string, ns: { type: array, item_type: int }, prices: array }"
 
 
 def ask(bench, clauses, **params):
@@ -34,6 +34,8 @@ def ask(bench, clauses, **params):
         ("price_list.price: { gte: input.price }", {"price": Decimal("0.2")}, "Bc"),
         ("at: { lt: input.at }", {"at": datetime(1970, 1, 1, 0, 0, 2, tzinfo=UTC)}, "a"),
         ("at: { eq: input.at }", {"at": "3000"}, "c"),
+        ("at: { lt: input.at }", {"at": datetime(1970, 1, 1, 0, 0, 2, 1, tzinfo=UTC)}, "aB"),
+        ("price: { in: input.prices }", {"prices": "[0.1, 0.200000000000000001]"}, "a"),
         ("n: { in: input.ns }", {"ns": "1, 3"}, "ac"),
         ("id: { nin: [a, B] }", {}, "c"),
         ("id: { eq: input.text }", {"text": "c'--"}, "c"),
@@ -49,7 +51,10 @@ def test_a_query_orders_and_limits(bench):
     assert ask(bench, "order_by: { price: desc }, limit: 2") == "cB"
 
 
-@pytest.mark.parametrize(("params", "cause"), [({"n": "two"}, "n must be an integer"), ({"m": 1}, "m is not an input")])
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [({"n": "two"}, "n must be an integer"), ({"n": "1e999"}, "n must be an integer"), ({"m": 1}, "m is not an input")],
+)
 def test_bad_parameters_are_refused_by_name(bench, params, cause):
     with pytest.raises(SagastreamError, match=cause):
         ask(bench, "limit: 1", **params)
