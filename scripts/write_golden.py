@@ -21,10 +21,11 @@ from support.rig import Rig
 
 from sagastream.schemas import wire
 from sagastream.topics import names
-from sagastream.topics.kafka.changelog import BOOKMARK, frame, write_bookmark
+from sagastream.topics.kafka.bookmarks import Bookmark, write_bookmark
+from sagastream.topics.kafka.changelog import BOOKMARK, frame
 from sagastream.topics.log import Record
 
-VERSION = 1
+VERSION = 2
 
 
 def write_messages(folder: Path) -> None:
@@ -41,7 +42,8 @@ def write_state(folder: Path) -> None:
         with contextlib.closing(samples.embedded_log(app, data)) as log, contextlib.closing(Rig(app, log)) as rig:
             scene.stage(rig)
             [store] = log.stores()
-            state = [*store.scan(b" ", b"\xff"), (BOOKMARK, write_bookmark({"a topic's id": 7}))]
+            bookmark = Bookmark({names.INTENTS: ("a topic's id", 7)})
+            state = [*store.scan(b" ", b"\xff"), (BOOKMARK, write_bookmark(bookmark))]
             changelog = [Record(names.CHANGELOG, 0, 0, key, frame(value)) for key, value in state]
             samples.write_records(folder / "changelog.jsonl", changelog)
             for topic in (names.EVENTS, names.DEAD_LETTERS):

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, Producer, TopicPartition
+from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, NewTopic
 from support.logs import PATIENCE, until
 
@@ -68,6 +68,11 @@ class Pod:
         self.until(lambda: len(self.records) >= count)
         records, self.records = self.records, []
         return [record.value for record in records]
+
+    def begin(self, partition):
+        """Opens a transaction on a partition that has only been claimed, and waits until the broker has its record."""
+        assert self.lease.begin(partition)
+        until(lambda: self.log.ends(["changelog"])["changelog", partition] > 2)
 
     def close(self):
         if self.lease is not None:
@@ -131,10 +136,12 @@ class Site(contextlib.ExitStack):
         ].result()
         until(lambda: self.name(topic) in self.topics())
 
-    def delete_topics(self):
-        for answer in self.admin.delete_topics(list(self.topics())).values():
+    def delete_topics(self, *topics):
+        """These, or else all."""
+        doomed = set(map(self.name, topics)) or self.topics()
+        for answer in self.admin.delete_topics(list(doomed)).values():
             answer.result()
-        until(lambda: not self.topics())
+        until(lambda: not doomed & self.topics())
 
     def settings(self, topic):
         [answer] = self.admin.describe_configs([ConfigResource("topic", self.name(topic))]).values()
@@ -150,13 +157,18 @@ class Site(contextlib.ExitStack):
         [answer] = self.admin.delete_records([TopicPartition(self.name(topic), partition, below)]).values()
         answer.result()
 
+    def watermarks(self, topic, partition=0):
+        with contextlib.closing(Consumer({"bootstrap.servers": self.address, "group.id": "none"})) as consumer:
+            return consumer.get_watermark_offsets(TopicPartition(self.name(topic), partition), PATIENCE)
+
     def committed(self, topic, group="processors", partition=0):
         asked = ConsumerGroupTopicPartitions(self.name(group), [TopicPartition(self.name(topic), partition)])
         [answer] = self.admin.list_consumer_group_offsets([asked]).values()
         return answer.result().topic_partitions[0]
 
-    def move_offset(self, topic, offset, group="processors", partition=0):
-        moved = ConsumerGroupTopicPartitions(self.name(group), [TopicPartition(self.name(topic), partition, offset)])
+    def move_offset(self, topic, offset, group="processors", partition=0, note=""):
+        place = TopicPartition(self.name(topic), partition, offset, note)
+        moved = ConsumerGroupTopicPartitions(self.name(group), [place])
         [answer] = self.admin.alter_consumer_group_offsets([moved]).values()
         assert not answer.result().topic_partitions[0].error
 

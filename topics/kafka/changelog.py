@@ -1,22 +1,21 @@
 """The changelog's records: Avro `sagastream.Change` in single-object encoding, framed by hand for speed.
 
-Each transaction ends its writes to a partition with a bookmark of the input offsets. Kafka forgets the offsets of a
-group that has been empty for a week, and without the bookmark all input would then be applied again.
+The schema's version is the format of the state inside. A release reads its own and all earlier ones, and stops at any
+other, so state that an earlier release would misread takes a new version.
 """
 
 from itertools import repeat
-
-import msgspec
 
 from sagastream.schemas import wire
 from sagastream.schemas.avro_writer import long
 from sagastream.schemas.errors import Halted
 from sagastream.state.store import Rows
 
-BOOKMARK = b"\x01offsets"
-Bookmark = dict[str, int]  # by topic id, so that it says nothing about a re-created topic
+BOOKMARK = b"\x01offsets"  # the key of the record that ends each transaction
 
-_HEADER = wire.single_object_header(wire.released_schemas("Change")[-1])
+_HEADERS = tuple(map(wire.single_object_header, reversed(wire.released_schemas("Change"))))
+FORMAT = len(_HEADERS)
+_HEADER = _HEADERS[0]
 _LENGTH_AT = len(_HEADER)
 
 
@@ -27,8 +26,8 @@ def frame(state: bytes) -> bytes:
 def unframe(framed: Rows) -> Rows:
     """A batch at a time, since a call for each record would be a fifth of a restore."""
     values = [value for value in framed.values() if value is not None]
-    if not all(map(bytes.startswith, values, repeat(_HEADER))):
-        foreign = next(value for value in values if not value.startswith(_HEADER))
+    if not all(map(bytes.startswith, values, repeat(_HEADERS))):
+        foreign = next(value for value in values if not value.startswith(_HEADERS))
         raise Halted(
             f"the changelog holds a record that starts with {foreign[:_LENGTH_AT].hex()}, which this release can't "
             "read. It was written by a later release, or by something else."
@@ -45,7 +44,3 @@ def _long_state(value: bytes) -> bytes:
     while value[last] >= 0x80:
         last += 1
     return value[last + 1 :]
-
-
-write_bookmark = msgspec.msgpack.Encoder().encode
-read_bookmark = msgspec.msgpack.Decoder(Bookmark).decode

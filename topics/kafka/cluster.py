@@ -1,4 +1,8 @@
-"""Questions to the cluster. Each is retried until it is answered or its time is up. Safe to share between threads."""
+"""Questions to the cluster. Each is retried until it is answered or its time is up. Safe to share between threads.
+
+While a broker is dying, an answer can come without an error and yet have gaps, or -1001 for an offset. That counts as
+no answer, so callers only ever get whole ones.
+"""
 
 import contextlib
 import threading
@@ -16,7 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
-from sagastream.schemas.errors import Unavailable
+from sagastream.schemas.errors import Unavailable, UsageError
 from sagastream.schemas.settings import PREFIX
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.clients import Clients, check_lasting
@@ -25,6 +29,7 @@ from sagastream.topics.log import Layout, Offsets, Place
 T = TypeVar("T")
 
 ATTEMPT_SECONDS = 3.0
+_NO_TOPIC_ID = "A" * 22  # sixteen zeros, in Base64
 
 
 class Topic(NamedTuple):
@@ -66,8 +71,14 @@ class Cluster:
 
     def brokers(self) -> tuple[str, int]:
         """The cluster's id, and how many of its brokers are up."""
-        found = self._ask("describe the cluster", lambda admin, t: admin.describe_cluster(request_timeout=t).result())
-        return found.cluster_id, len(found.nodes)
+
+        def ask(admin: AdminClient, timeout: float) -> tuple[str, int]:
+            found = admin.describe_cluster(request_timeout=timeout).result()
+            if not found.cluster_id or not found.nodes:
+                raise _unanswered("the answer lacks its id or its brokers")
+            return found.cluster_id, len(found.nodes)
+
+        return self._ask("describe the cluster", ask)
 
     def topic_names(self) -> list[str]:
         return self._own(self._ask("list topics", lambda admin, t: admin.list_topics(timeout=t).topics))
@@ -81,11 +92,22 @@ class Cluster:
             for name in topics:
                 answer = answers[self._prefix + name]
                 if must_exist or not _failed_with(answer, KafkaError.UNKNOWN_TOPIC_OR_PART):
-                    it = answer.result()
-                    found[name] = Topic(str(it.topic_id), len(it.partitions), len(it.partitions[0].replicas))
+                    found[name] = self._topic(answer.result())
             return found
 
         return self._ask(f"describe {self._listed(topics)}", ask) if topics else {}
+
+    def _topic(self, description: Any) -> Topic:
+        numbers = sorted(partition.id for partition in description.partitions)
+        if not numbers or numbers != list(range(len(numbers))):
+            raise _unanswered(f"some partitions of {description.name} are missing from the answer")
+        if str(description.topic_id) == _NO_TOPIC_ID:
+            raise UsageError(
+                f"Kafka at {self._clients.servers} gives {description.name} no topic id, without which a re-created "
+                "topic can't be told from the old one. sagastream needs Kafka 2.8 or later, with "
+                "inter.broker.protocol.version at 2.8 or later where that is set."
+            )
+        return Topic(str(description.topic_id), len(numbers), len(description.partitions[0].replicas))
 
     def create(self, topics: Mapping[str, dict[str, str]], partitions: int, replicas: int) -> None:
         def ask(admin: AdminClient, timeout: float) -> None:
@@ -100,10 +122,13 @@ class Cluster:
         def ask(admin: AdminClient, timeout: float) -> dict[str, dict[str, str]]:
             resources = [ConfigResource(ResourceType.TOPIC, name) for name in self._full(topics)]
             answers = admin.describe_configs(resources, request_timeout=timeout)
-            return {
+            found = {
                 name: {setting: entry.value for setting, entry in answers[resource].result().items()}
                 for name, resource in zip(topics, resources, strict=True)
             }
+            if not all(settings.get("cleanup.policy") for settings in found.values()):
+                raise _unanswered("the answer lacks a topic's cleanup.policy")
+            return found
 
         return self._ask(f"describe the settings of {self._listed(topics)}", ask) if topics else {}
 
@@ -122,7 +147,11 @@ class Cluster:
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=timeout,
             )
-            return {place: answers[partition].result().offset for place, partition in asked.items()}
+            found = {place: answers[partition].result().offset for place, partition in asked.items()}
+            for place, offset in found.items():
+                if offset < 0:
+                    raise _unanswered(f"no leader gave an offset for {asked[place].topic} partition {place[1]}")
+            return found
 
         return self._ask("list offsets", ask) if places else {}
 
@@ -134,6 +163,8 @@ class Cluster:
             asked = [TopicPartition(self._prefix + topic, partition) for topic, partition in places]
             with contextlib.closing(self._clients.onlooker(self._prefix + group, stable=stable)) as consumer:
                 answers = consumer.committed(asked, timeout)
+            if set(answers) != set(asked):
+                raise _unanswered("some partitions are missing from the answer")
             found = {}
             for it in answers:
                 if it.error:
@@ -145,8 +176,13 @@ class Cluster:
         return self._ask(f"read the offsets of the group {self._prefix}{group}", ask)
 
     def groups(self) -> list[str]:
-        found = self._ask("list groups", lambda admin, t: admin.list_consumer_groups(request_timeout=t).result())
-        return self._own([group.group_id for group in found.valid])
+        def ask(admin: AdminClient, timeout: float) -> list[str]:
+            found = admin.list_consumer_groups(request_timeout=timeout).result()
+            if found.errors:  # each broker lists only its own groups
+                raise _unanswered(f"a broker didn't list its groups: {found.errors[0]}")
+            return self._own([group.group_id for group in found.valid])
+
+        return self._ask("list groups", ask)
 
     def members(self, group: str, own_id: str) -> set[str]:
         """The members' client ids, for one of them. A coordinator that doesn't know a group calls it empty."""
@@ -171,15 +207,18 @@ class Cluster:
 
     def _ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
         deadline = time.monotonic() + self._timeout
-        pause = 0.005
+        pause, cause = 0.005, None
         while (connection := self._connection) is not None:
             connection.forget_troubles()
             try:
                 return ask(connection.admin, max(0.01, min(ATTEMPT_SECONDS, deadline - time.monotonic())))
             except KafkaException as exception:
                 error = exception.args[0]
+            except RuntimeError as exception:  # the admin client's word for an answer with more or less than was asked
+                error = _unanswered(str(exception)).args[0]
             check_lasting(error, doing)
-            cause = connection.cause_of(error)
+            if (latest := connection.cause_of(error)).code() != KafkaError._TIMED_OUT or cause is None:
+                cause = latest  # the last try has next to no time, so its timeout says least
             if self._connection is connection and error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 self.reconnect()
             if cause.code() == KafkaError._AUTHENTICATION or time.monotonic() + pause >= deadline:

@@ -17,6 +17,7 @@ from sagastream.topics.log import Offsets, Place, Record
 
 BATCH_BYTES = 16 << 20
 _MOST_MESSAGES = 1_000_000  # that `consume` accepts
+_OUT_OF_RANGE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._LOG_TRUNCATION)
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED, KafkaError._FATAL)
 
 
@@ -26,7 +27,7 @@ class Feed:
         self._consumer = catalog.clients.fetcher(self._troubled, may_skip=may_skip)
         self._troubled_since: float | None = None
         self._short: dict[str | None, str] = {}  # by full name
-        self._floors: Offsets = {}  # where each place started, or the last end that it reached
+        self._floors: Offsets = {}  # where each place started, or past the last record or end that it reached
         self._backlog: list[Message] = []  # consumed, but too much for the last batch
         # The consumer forgets a position some time after its place is removed, and reports the old one until then.
         self._stale: set[Place] = set()
@@ -68,14 +69,22 @@ class Feed:
                 messages = [first, *self._consumer.consume(limit - 1, 0)]
         except KafkaException as error:
             raise Halted(f"the Kafka consumer failed: {error.args[0].str()}") from None
-        if self._stale and messages:
-            heard = set(zip(map(Message.topic, messages), map(Message.partition, messages), strict=True))
-            self._stale -= {(self._short.get(topic), partition) for topic, partition in heard}
-        if not any(map(Message.error, messages)):
+        if not messages:
             return messages
-        for message in filter(Message.error, messages):
-            self._note(message)
-        return list(filterfalse(Message.error, messages))
+        if notices := list(filter(Message.error, messages)):
+            messages = list(filterfalse(Message.error, messages))
+        places = zip(map(Message.topic, messages), map(Message.partition, messages), strict=True)
+        for last in dict(zip(places, messages, strict=True)).values():
+            self._reach(self._place(last), (last.offset() or 0) + 1)
+        for notice in notices:
+            self._note(notice)
+        return messages
+
+    def _reach(self, place: Place, offset: int) -> None:
+        """So that a position never moves back, whatever the consumer says: it gives -1001 for one that it lacks."""
+        if place in self._floors:
+            self._floors[place] = max(self._floors[place], offset)
+            self._stale.discard(place)
 
     def _note(self, message: Message) -> None:
         error = message.error()
@@ -83,10 +92,10 @@ class Feed:
         where = f"{message.topic()} partition {message.partition()}"
         if error.code() == KafkaError._PARTITION_EOF:
             # Compaction can leave a partition ending in nothing that moves the consumer's own position.
+            self._reach(self._place(message), message.offset() or 0)
+        elif error.code() in _OUT_OF_RANGE:
             if (place := self._place(message)) in self._floors:
-                self._floors[place] = message.offset() or 0
-        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
-            raise passed_by_retention(where, self.positions([self._place(message)]).popitem()[1])
+                raise passed_by_retention(where, self.positions([place])[place])
         elif error.code() in _UNREADABLE:
             raise Halted(f"can't read {where} at offset {message.offset()}: {error.str()}")
         elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # its group is never used
@@ -152,5 +161,6 @@ class Feed:
 def passed_by_retention(where: str, offset: int) -> Halted:
     return Halted(
         f"{where} no longer has offset {offset}, which is the next to read: records were deleted before they were "
-        "read, by retention or by hand. Nothing was skipped. docs/kafka.md says how to go on without them."
+        "read, by retention or by hand, or the topic was truncated or re-created. Nothing was skipped. "
+        "docs/kafka.md says how to go on without them."
     )

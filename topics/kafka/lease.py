@@ -4,13 +4,16 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Halted, UsageError
 from sagastream.state.store import Changes, Rows, Store
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.bookmarks import LEFT, Bookmark, Note, write_bookmark
 from sagastream.topics.kafka.catalog import Catalog
-from sagastream.topics.kafka.changelog import BOOKMARK, write_bookmark
+from sagastream.topics.kafka.changelog import BOOKMARK
 from sagastream.topics.kafka.clients import logger
 from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.feed import Feed
@@ -19,10 +22,10 @@ from sagastream.topics.kafka.horizon import Horizons
 from sagastream.topics.kafka.intake import Intake
 from sagastream.topics.kafka.succession import Succession
 from sagastream.topics.kafka.tables import Checkpoint, Tables
-from sagastream.topics.kafka.takeover import LEFT, inputs_of, new_pod_id
+from sagastream.topics.kafka.takeover import inputs_of, new_pod_id
 from sagastream.topics.kafka.transactions import Transactions
 from sagastream.topics.kafka.waiting import Bell
-from sagastream.topics.log import Aborted, Lag, Offsets, Output, Poll
+from sagastream.topics.log import Aborted, Lag, Offsets, Output, Place, Poll
 
 _LAG_EVERY_SECONDS = 0.25
 _CATCH_UP_EVERY_SECONDS = 2.0
@@ -43,6 +46,8 @@ class KafkaLease:
 
         self._ready: set[int] = set()
         self._committed: Offsets = {}
+        self._bookmarks: dict[int, Bookmark] = {}  # the latest of each ready partition
+        self._checkpoints: dict[int, Checkpoint] = {}
         self._lost: set[int] = set()
         self._begun: int | None = None  # the partition that the open transaction has written to
         self._lag = Lag(0, 0, False)
@@ -106,7 +111,8 @@ class KafkaLease:
             self._transactions.abandon()
         self._lost |= self._ready
         self._ready, self._committed = set(), {}
-        self._succession.start_over({partition for _, partition in self._group.places or ()})
+        # One topic decides, or a leader with stale metadata of another could give a partition to two pods.
+        self._succession.start_over({it for topic, it in self._group.places or () if topic == names.INTENTS})
         self._intake.clear()
         self._horizons.clear()
         self._lag = Lag(0, 0, False)
@@ -121,11 +127,15 @@ class KafkaLease:
         busy, starts = self._succession.step()
         if not starts:
             return busy, {}
-        if not self._succession.signed(starts):
-            self._transact((), {}, starts)  # with our transactional id, for the next owner to fence
-        self._committed.update(starts)
-        self._feed.add(starts)
-        gained = {partition: self._tables.store(partition) for _, partition in starts}
+        offsets = {(topic, it): at for it, start in starts.items() for topic, (_, at) in start.bookmark.inputs.items()}
+        for partition, start in starts.items():
+            self._bookmarks[partition], self._checkpoints[partition] = start.bookmark, start.checkpoint
+        if not all(start.claimed for start in starts.values()):
+            # With our transactional id, for the next owner to fence, and a bookmark that earlier formats stop at.
+            self._write((), {partition: {} for partition in starts}, {}, offsets, offsets)
+        self._committed.update(offsets)
+        self._feed.add(offsets)
+        gained = {partition: self._tables.store(partition) for partition in starts}
         self._ready.update(gained)
         self._lag_due = 0
         return busy, gained
@@ -133,12 +143,9 @@ class KafkaLease:
     def begin(self, partition: int) -> bool:
         """Repeats the partition's last bookmark, which changes nothing."""
         if self._begun is None and partition in self._ready and not self._succession.waiting:
-            bookmark = self._bookmark(partition, self._committed)
+            bookmark = write_bookmark(self._bookmarks[partition])
             self._begun = partition if self._transactions.begin(partition, BOOKMARK, bookmark) else None
         return self._begun == partition
-
-    def _bookmark(self, partition: int, offsets: Offsets) -> bytes:
-        return write_bookmark({self._ids[topic]: offsets[topic, partition] for topic in names.INPUTS})
 
     def commit(self, outputs: Sequence[Output], changes: Mapping[int, Changes]) -> None:
         touched = self._intake.partitions.union(changes, () if self._begun is None else [self._begun])
@@ -148,29 +155,60 @@ class KafkaLease:
         if not touched and not outputs:
             return
 
-        # 1. Each partition that did anything sends an offset, even an unchanged one: that is what fences a zombie.
+        # Each partition that did anything sends an offset, even an unchanged one: that is what fences a zombie.
         positions = self._feed.positions(inputs_of(touched))
         offsets: Offsets = {}
-        records: dict[int, Rows] = {}
+        rows: dict[int, Rows] = {}
         for partition in touched:
             places = inputs_of([partition])
             moved = {place: positions[place] for place in places if positions[place] != self._committed[place]}
             offsets.update(moved or {places[0]: positions[places[0]]})
-            rows = changes[partition].records if partition in changes else {}
-            if moved or rows or partition == self._begun:
-                records[partition] = {**rows, BOOKMARK: self._bookmark(partition, positions)}
+            records = changes[partition].records if partition in changes else {}
+            if moved or records or partition == self._begun:
+                rows[partition] = records
+
+        began, letters = time.monotonic(), self._intake.letters
+        in_place = self._write([*outputs, *letters] if letters else outputs, rows, changes, positions, offsets)
+        self._committed.update(offsets)
+        self._intake.committed(quickly=time.monotonic() - began < self._transactions.timeout / 4000)
+        if not in_place:
+            logger.warning("Kafka put changelog records before earlier ones, so the partitions are checked again")
+            self._start_over()
+
+    def _write(
+        self,
+        outputs: Sequence[Output],
+        rows: Mapping[int, Rows],
+        changes: Mapping[int, Changes],
+        positions: Offsets,
+        offsets: Offsets,
+    ) -> bool:
+        """Gives False if the changelog seems to have shrunk, which only a takeover can tell from a false report."""
+        # 1. A bookmark ends each partition's rows, and the notes beside its offsets say where that will be.
+        bookmarks = {it: self._next_bookmark(it, len(rows[it]), positions) for it in rows}
+        records = {it: {**rows[it], BOOKMARK: write_bookmark(bookmarks[it])} for it in rows}
+        noted = _noted(offsets, self.name, self._bookmarks | bookmarks)
 
         # 2. One transaction holds the changelog, the outputs and the offsets.
-        at = wall_clock()
-        last = self._transact([*outputs, *self._intake.letters] if self._intake.letters else outputs, records, offsets)
-        self._committed.update(offsets)
-        self._intake.committed(quickly=wall_clock() - at < self._transactions.timeout / 4)
+        now = wall_clock()
+        reported = self._transact(outputs, records, noted)
+        self._bookmarks.update(bookmarks)
 
-        # 3. Only then the store, with its place in the changelog: past the last record and the commit's marker.
-        checkpoints = {it: Checkpoint(self._ids[names.CHANGELOG], offset + 2, at) for it, offset in last.items()}
+        # 3. Only then the store, with its place in the changelog: past the bookmark and the commit's marker.
+        checkpoints = {it: self._checkpoints[it] for it in rows}
+        for partition, checkpoint in checkpoints.items():
+            checkpoint.position = max(bookmarks[partition].position, reported.get(partition, 0)) + 2
+            checkpoint.current_at = now
         self._tables.write([*records.items(), *((it, changes[it].timers) for it in changes)], checkpoints)
+        return all(offset >= bookmarks[partition].position for partition, offset in reported.items())
 
-    def _transact(self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Offsets) -> dict[int, int]:
+    def _next_bookmark(self, partition: int, rows: int, positions: Offsets) -> Bookmark:
+        inputs = {topic: (self._ids[topic], positions[topic, partition]) for topic in names.INPUTS}
+        return replace(self._bookmarks[partition], inputs=inputs, position=self._checkpoints[partition].position + rows)
+
+    def _transact(
+        self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Mapping[Place, Committed]
+    ) -> dict[int, int]:
         began, self._begun = time.monotonic(), None
         try:
             return self._transactions.commit(outputs, records, offsets, self._group.generation)
@@ -206,12 +244,16 @@ class KafkaLease:
 
     def leave(self) -> None:
         if self._begun is None and self._transactions.ready():  # or the next owner needs our id, to fence it
-            self._group.commit({place: Committed(at, LEFT) for place, at in self._committed.items()}, wait=False)
+            self._group.commit(_noted(self._committed, LEFT, self._bookmarks), wait=False)
 
     def close(self) -> None:
         self._start_over()
         for part in (self._transactions, self._group, self._feed, self._succession, self._tables):
             part.close()
+
+
+def _noted(offsets: Offsets, pod: str, bookmarks: Mapping[int, Bookmark]) -> dict[Place, Committed]:
+    return {place: Committed(at, str(Note(pod, bookmarks[place[1]].position))) for place, at in offsets.items()}
 
 
 def _is_large(outputs: Sequence[Output], records: Mapping[int, Rows]) -> bool:

@@ -51,6 +51,11 @@ class Restore:
         starts = {}
         for partition, span in spans.items():
             checkpoint = self._usable_checkpoint(partition, span, tombstone_retention)
+            if checkpoint.start < span.start:
+                logger.warning(
+                    "%s partition %d no longer has its records before offset %d. Only this pod's disk has their state",
+                    *(self._name, partition, span.start),
+                )
             self._active[partition] = _Progress(span, checkpoint)
             if checkpoint.position < span.end:
                 starts[CHANGELOG, partition] = checkpoint.position
@@ -62,11 +67,11 @@ class Restore:
             logger.warning("Rebuilding the local state of partition %d: %s", partition, flaw)
             self._tables.wipe(partition)
             checkpoint = None
-        return checkpoint or Checkpoint(self._topic_id, span.start, span.at)
+        return checkpoint or Checkpoint(self._topic_id, span.start, span.at, span.start, history=None)
 
     def _flaw(self, checkpoint: Checkpoint, span: Span, tombstone_retention: int) -> str | None:
         if checkpoint.changelog != self._topic_id:
-            return "it is from another cluster, or the changelog was re-created"
+            return "it is from another cluster or a later release, or the changelog was re-created"
         # A commit's checkpoint counts its marker, which the broker writes a moment later.
         if not span.start <= checkpoint.position <= span.end + 1:
             return f"it is at offset {checkpoint.position}, but the changelog has {span.start} to {span.end}"

@@ -14,6 +14,7 @@ from sagastream.schemas.errors import Halted
 from sagastream.schemas.settings import PREFIX
 from sagastream.state.rocks import Database
 from sagastream.state.store import Rows, Store
+from sagastream.topics.kafka.changelog import FORMAT
 from sagastream.topics.kafka.clients import logger
 
 _CHECKPOINT = b"\x01checkpoint"
@@ -26,9 +27,23 @@ class Checkpoint(msgspec.Struct, array_like=True):
     position: int
     # Epoch ms. A tombstone that this copy still needs is kept for the topic's delete.retention.ms from then.
     current_at: int
+    start: int = 0  # the offset from which this copy was built
+    history: int | None = 0  # that of the bookmarks which this copy follows; None until it has been checked against one
 
 
-_write_checkpoint = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def _write_checkpoint(checkpoint: Checkpoint) -> bytes:
+    """The format goes into the topic's id, since every release rebuilds a copy that it takes for another topic's."""
+    changelog, *rest = msgspec.structs.astuple(checkpoint)
+    return _encode((f"{FORMAT}:{changelog}", *rest))
+
+
+def _read_checkpoint(stored: bytes) -> Checkpoint:
+    changelog, *rest = msgspec.msgpack.decode(stored)
+    written_in, _, topic_id = changelog.rpartition(":")
+    return Checkpoint(topic_id, *rest) if int(written_in or 1) <= FORMAT else Checkpoint(changelog, 0, 0)
 
 
 class _Table:
@@ -84,7 +99,7 @@ class Tables:
 
     def checkpoint(self, partition: int) -> Checkpoint | None:
         value = self.store(partition).get(_CHECKPOINT)
-        return None if value is None else msgspec.msgpack.decode(value, type=Checkpoint)
+        return None if value is None else _read_checkpoint(value)
 
     def write(self, parts: Iterable[tuple[int, Rows]], checkpoints: Mapping[int, Checkpoint]) -> None:
         """A crash keeps all or none of it, for each partition."""

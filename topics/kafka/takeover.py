@@ -4,16 +4,19 @@ import functools
 import hashlib
 import os
 import socket
+import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from confluent_kafka import KafkaException
 
 from sagastream.schemas.durations import wall_clock
+from sagastream.schemas.errors import Halted
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.bookmarks import LEFT, Note, read_note
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.clients import connect, logger
 from sagastream.topics.kafka.cluster import Committed
@@ -21,11 +24,12 @@ from sagastream.topics.kafka.restore import Span
 from sagastream.topics.kafka.waiting import Errand
 from sagastream.topics.log import Offsets, Place
 
-LEFT = "left"  # the note beside the offsets of a pod that stopped in order. A running pod's is its id
+_STALE_LEADER_SECONDS = 3.0
 
 
 class Takeover(NamedTuple):
-    committed: dict[Place, Committed]
+    committed: Offsets
+    notes: dict[Place, Note]  # of those offsets that a pod committed
     oldest: Offsets
     spans: dict[int, Span]
     orderly: set[int]  # the partitions whose last owner is alive, or stopped in order
@@ -52,15 +56,46 @@ def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Tak
     catalog.check_unchanged()
     # 1. A former owner that has left the group may have left a transaction open. Don't wait for its timeout.
     alive = cluster.members(plan.PODS, own_id)
-    for note in {it.note for it in cluster.committed(plan.PODS, inputs, stable=False).values()} - alive:
-        if note.startswith(plan.transactional_prefix(catalog.app)):
-            Errand(functools.partial(_fence, catalog, note))
+    former = {note.pod for note in _notes(catalog, cluster.committed(plan.PODS, inputs, stable=False)).values()}
+    for transactional_id in former - alive - {LEFT}:
+        Errand(functools.partial(_fence, catalog, transactional_id))
     # 2. Once the offsets are stable, no former owner can commit anything more.
     committed = cluster.committed(plan.PODS, inputs, stable=True)
+    notes = _notes(catalog, committed)
     # 3. So all that they did commit lies below the high watermark as it is now.
-    spans = changelog_spans(catalog, partitions)
-    orderly = {partition for (_, partition), it in committed.items() if it.note == LEFT or it.note in alive}
-    return Takeover(committed, cluster.starts(inputs), spans, orderly, alive)
+    spans = _spans_past(catalog, partitions, notes)
+    orderly = {partition for (_, partition), note in notes.items() if note.pod == LEFT or note.pod in alive}
+    offsets = {place: it.offset for place, it in committed.items()}
+    return Takeover(offsets, notes, cluster.starts(inputs), spans, orderly, alive)
+
+
+def _notes(catalog: Catalog, committed: Mapping[Place, Committed]) -> dict[Place, Note]:
+    prefix = plan.transactional_prefix(catalog.app)
+    return {place: note for place, it in committed.items() if (note := read_note(it.note, prefix))}
+
+
+def _spans_past(catalog: Catalog, partitions: Collection[int], notes: Mapping[Place, Note]) -> dict[int, Span]:
+    """A changelog that ends before its latest bookmark has lost records, unless a former leader gave the answer."""
+    give_up = time.monotonic() + _STALE_LEADER_SECONDS
+    positions = [(partition, note.position) for (_, partition), note in notes.items() if note.position is not None]
+    while True:
+        spans = changelog_spans(catalog, partitions)
+        short = [(partition, position) for partition, position in positions if position >= spans[partition].end]
+        if not short:
+            return spans
+        if time.monotonic() > give_up:
+            partition, position = max(short)
+            how = f"it ends before offset {spans[partition].end}, and a commit wrote to offset {position}"
+            raise lost_state(catalog, partition, how)
+        time.sleep(_STALE_LEADER_SECONDS / 10)
+        catalog.cluster.reconnect()
+
+
+def lost_state(catalog: Catalog, partition: int, how: str) -> Halted:
+    return Halted(
+        f"{catalog.full_name(names.CHANGELOG)} partition {partition} lacks state that was committed: {how}. It was "
+        "truncated, deleted or re-created. No input was applied to what is left. docs/kafka.md says how to go on."
+    )
 
 
 def changelog_spans(catalog: Catalog, partitions: Collection[int]) -> dict[int, Span]:

@@ -13,9 +13,10 @@ from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import frame
 from sagastream.topics.kafka.clients import check_lasting, connect, logger
+from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.outputs import Destinations, excerpt_letter, produce
 from sagastream.topics.kafka.waiting import Deputy, Errand
-from sagastream.topics.log import Aborted, Offsets, Output
+from sagastream.topics.log import Aborted, Output, Place
 from sagastream.topics.names import CHANGELOG
 
 _LONGEST_TIMEOUT = 120_000
@@ -76,9 +77,16 @@ class Transactions:
         return self._registered_at is not None
 
     def commit(
-        self, outputs: Sequence[Output], records: Mapping[int, Rows], offsets: Offsets, generation: object
+        self,
+        outputs: Sequence[Output],
+        records: Mapping[int, Rows],
+        offsets: Mapping[Place, Committed],
+        generation: object,
     ) -> dict[int, int]:
-        """Gives the changelog offset of each partition's last record. After `Aborted`, call `replace`."""
+        """Gives the changelog offset of each partition's last record, if Kafka said. After `Aborted`, call `replace`.
+
+        A write that was retried may be acknowledged without its offset, or with one that is too low.
+        """
         patience = _READY_SECONDS
         if self._registered_at is not None and time.monotonic() - self._registered_at > self.timeout / 4000:
             self.abandon()  # a slow turn has used up time that the commit may need
@@ -120,17 +128,19 @@ class Transactions:
             self._prompt_commits += 1
         return last
 
-    def _send_offsets(self, producer: Producer, offsets: Offsets, generation: object, deadline: float) -> None:
+    def _send_offsets(
+        self, producer: Producer, offsets: Mapping[Place, Committed], generation: object, deadline: float
+    ) -> None:
         if offsets:
-            # The note tells the next owner whom to fence.
-            sent = [TopicPartition(self._topics[t], p, at, self.id) for (t, p), at in offsets.items()]
+            sent = [TopicPartition(self._topics[t], p, *it) for (t, p), it in offsets.items()]
             seconds = _until(deadline)
             # librdkafka ignores the timeout, and waits for ever if the group's coordinator has left the cluster.
             self._deputy.call(lambda: producer.send_offsets_to_transaction(sent, generation, seconds), seconds)
 
     def _write_changelog(self, producer: Producer, records: Mapping[int, Rows], last: dict[int, int]) -> None:
         def delivered(error: KafkaError | None, message: Message) -> None:
-            last[message.partition() or 0] = message.offset() or 0
+            if error is None and (offset := message.offset()) is not None and offset >= 0:
+                last[message.partition() or 0] = offset
 
         send, topic = producer.produce, self._topics[CHANGELOG]
         for partition, rows in records.items():

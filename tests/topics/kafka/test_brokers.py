@@ -53,6 +53,7 @@ def test_a_compacted_changelog_is_restored(single, app_name, tmp_path):
             return keys.count(b"ra") == 1 and b"rdeleted" not in keys
 
         until(compacted)
+        assert site.watermarks(CHANGELOG)[0] == 0, "a later start is taken for a loss of state"
         pod.close()
         assert keys_of(site.pod("other").ready().stores[0]) == [b"ra", b"rb"]
 

@@ -48,7 +48,7 @@ def test_a_fenced_producer_is_replaced_and_the_turn_replayed(site):
     pod = site.pod().ready()
     pod.log.append([to(INTENTS, b"input")])
     pod.take(1)
-    site.producer(**{"transactional.id": site.committed(INTENTS).metadata}).init_transactions(PATIENCE)
+    site.producer(**{"transactional.id": pod.lease.name}).init_transactions(PATIENCE)
     with pytest.raises(Aborted):
         pod.lease.commit([to(EVENTS, b"first try")], {0: put(b"rfirst")})
     with pytest.raises(Aborted):
@@ -233,8 +233,8 @@ def test_a_commit_that_was_begun_early_holds_the_whole_turn(site):
 
 def test_a_turn_that_was_begun_early_may_outlast_the_transaction_timeout(site):
     pod = site.pod(transaction_timeout="3s").ready()
-    assert pod.lease.begin(0)
-    until(lambda: pod.log.ends([CHANGELOG])[CHANGELOG, 0] == 2)  # its record, and the marker of the broker's abort
+    pod.begin(0)
+    until(lambda: pod.log.ends([CHANGELOG])[CHANGELOG, 0] == 4)  # the claim, its record, and a marker after each
     pod.lease.commit([to(EVENTS, b"slow")], {0: put(b"rslow")})
     assert values(everything(pod.log, EVENTS)) == [b"slow"]
     assert [keys_of(store) for store in pod.log.stores()] == [[b"rslow"], []]
@@ -255,8 +255,7 @@ def test_a_pod_has_left_in_order_only_if_it_says_so_with_no_transaction_open(sit
 
 def test_a_rebalance_ends_a_commit_that_was_only_begun(site):
     first = site.pod(transaction_timeout="10m").ready()
-    assert first.lease.begin(0)
-    until(lambda: first.log.ends([CHANGELOG])[CHANGELOG, 0])
+    first.begin(0)
     second = site.pod("other")
     first.until(lambda: second.poll() and len(first.stores) == len(second.stores) == 1)
     for pod in (first, second):
@@ -269,8 +268,7 @@ def test_a_zombie_cannot_finish_a_commit_that_it_began_as_the_owner(site):
         """
         from sagastream.topics.log import Aborted
         pod = Pod(log).ready()
-        assert pod.lease.begin(0)
-        until(lambda: log.ends(["changelog"])["changelog", 0])
+        pod.begin(0)
         print("begun")
         input()
         try:

@@ -11,7 +11,7 @@ from support.logs import everything, until, values
 
 from sagastream.topics.kafka import takeover
 from sagastream.topics.log import Aborted
-from sagastream.topics.names import CHANGELOG, EVENTS, INTENTS, OUTCOMES
+from sagastream.topics.names import EVENTS, INTENTS, OUTCOMES
 
 
 def settle(shares, members):
@@ -74,9 +74,7 @@ def test_a_hand_over_drops_the_turn_that_was_under_way(site):
     leaving = site.pod("leaving", transaction_timeout="10m").ready()
     leaving.log.append([to(INTENTS, b"input")])
     leaving.take(1)
-    ends = leaving.log.ends([CHANGELOG])
-    until(lambda: leaving.lease.begin(0))
-    until(lambda: leaving.log.ends([CHANGELOG]) != ends)
+    leaving.begin(0)
     leaving.lease.hand_over()
     with pytest.raises(Aborted):
         leaving.lease.commit([to(EVENTS, b"late")], {0: put(b"rlate")})

@@ -31,9 +31,9 @@ def written(site, *turns, disk="disk", **options):
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 70) | st.sampled_from([2_047, 2_048, 8_191, 8_192, 1 << 20]), st.binary(min_size=1, max_size=3))
 def test_a_change_is_framed_as_fastavro_would(length, pattern):
-    state, [schema] = (pattern * length)[:length], wire.released_schemas("Change")
+    state, schema = (pattern * length)[:length], wire.released_schemas("Change")[-1]
     body = io.BytesIO()
-    fastavro.schemaless_writer(body, schema, {"state": state})
+    fastavro.schemaless_writer(body, schema, {"state": state, "format_2": None})
     assert frame(state) == wire.single_object_header(schema) + body.getvalue()
     assert unframe({b"a": frame(state), b"b": None}) == {b"a": state, b"b": None}
 
@@ -97,7 +97,7 @@ def test_a_dead_pods_open_transaction_is_fenced_and_not_waited_out(site):
         pod.lease.commit([], {1: put(b"rkept")})
         pod.take(1)
         def die():
-            until(lambda: log.ends(["changelog"])["changelog", 0] and log.ends(["events"])["events", 0])
+            until(lambda: log.ends(["changelog"])["changelog", 0] > 2 and log.ends(["events"])["events", 0])
             os.kill(os.getpid(), signal.SIGKILL)
         pod.lease.commit(Interrupted([to("events", b"never")], die), {0: put(b"rnever")})
         """,
