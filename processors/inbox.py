@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
+from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Unavailable
 from sagastream.topics.log import Log, Member, Offsets, Output, Place, Record, Share
 
@@ -33,7 +34,7 @@ class _Progress:
     first: int = 0  # the first offset read since the partition was gained
     next: int = 0  # 0 until then, and once it is lost
     suspect: int = 0  # as in `Share.gained`
-    orderly: bool = False  # as in `Share.orderly`
+    orderly: int = 0  # as in `Share.orderly`
     started_below: int = 0
 
     def safe(self) -> int:
@@ -50,7 +51,7 @@ class Ticket(Struct):
     record: Record
     progress: _Progress
     redelivery: bool  # someone may have started it before
-    orderly: bool  # and if so, didn't die with it
+    orderly: bool  # and if so, has told its run
     started: bool = False
     void: bool = False  # its partition was lost before it started, so it is another member's now
 
@@ -59,11 +60,24 @@ class Ticket(Struct):
         if self.record.offset >= self.progress.started_below:
             self.progress.started_below = self.record.offset + 1
 
+    @property
+    def is_ours(self) -> bool:
+        return self.progress.next > 0
+
 
 class Inbox:
     """One thread drives it, but for `wake` and `idle`."""
 
-    def __init__(self, log: Log, group: str, topics: Collection[str], max_bytes: int) -> None:
+    def __init__(
+        self,
+        log: Log,
+        group: str,
+        topics: Collection[str],
+        max_bytes: int,
+        before_loss: Callable[[], bool] | None = None,
+    ) -> None:
+        self.members: Collection[str] = ()  # as in `Share`
+        self._before_loss = before_loss
         self._log = log
         self._group = group
         self._topics = topics
@@ -94,11 +108,19 @@ class Inbox:
             failed = False
         finally:
             self._closed = True
-            member, self._member = self._member, None
-            if member is not None:
+            if (member := self._member) is not None:
                 clean = all(progress.clean() for progress in self._places.values())
                 with contextlib.suppress(Unavailable):  # the next member takes it for a crash, which is safe
                     member.close(self._offsets(), clean=clean, failed=failed)
+            self._member = None
+
+    @property
+    def name(self) -> str:
+        return "" if self._member is None else self._member.name
+
+    def hand_over(self) -> None:
+        if self._member is not None:
+            self._member.hand_over()
 
     def wake(self) -> None:
         if (member := self._member) is not None:
@@ -135,6 +157,7 @@ class Inbox:
         try:
             if self._member is None:
                 self._member = self._log.join(self._group, self._topics)
+                self._member.before_loss = self._before_loss
                 timeout = 0  # a `wake` until now went unheard
             share = self._member.poll(0 if questions else timeout, _POLL_RECORDS if take else 0, alert=busy)
         except Unavailable as error:
@@ -156,7 +179,8 @@ class Inbox:
                 self.finish(ticket)
         for place, suspect in share.gained.items():
             progress = self._places.setdefault(place, _Progress())
-            progress.suspect, progress.orderly = max(suspect, progress.started_below), place in share.orderly
+            progress.suspect, progress.orderly = max(suspect, progress.started_below), share.orderly.get(place, NEVER)
+            self.members = share.members
         tickets = []
         for record in share.records:
             progress, offset = self._places[record.topic, record.partition], record.offset
@@ -164,7 +188,7 @@ class Inbox:
                 progress.first = offset
             progress.next = offset + 1
             if offset not in progress.unfinished and (wanted is None or wanted(record)):
-                ticket = Ticket(record, progress, offset < progress.suspect, progress.orderly)
+                ticket = Ticket(record, progress, offset < progress.suspect, offset >= progress.orderly)
                 progress.unfinished[offset] = ticket
                 self._room -= _TICKET_BYTES + len(record.value or b"")
                 tickets.append(ticket)
@@ -183,17 +207,29 @@ class Inbox:
             ticket.start()
             self._reported.append(ticket)
 
+    def append_now(self, outputs: list[Output]) -> bool:
+        """Appends these behind what was sent, and says whether that worked. It may be called during `poll`."""
+        try:
+            self._append(outputs)
+        except Unavailable as error:
+            logger.warning("%s can't write: %s", self._group, error)
+            return False
+        return True
+
+    def _append(self, more: list[Output]) -> None:
+        if self._outputs or more:
+            self._log.append(self._outputs + more)
+            for ticket in self._reported:
+                self.finish(ticket)
+            self._outputs, self._reported = [], []
+
     def flush(self) -> None:
         """Appends what was sent, and commits. What an outage keeps back stays `unsent` for a later call."""
         now = time.monotonic()
         if now < self._retry_at:
             return
         try:
-            if self._outputs:
-                self._log.append(self._outputs)
-                for ticket in self._reported:
-                    self.finish(ticket)
-                self._outputs, self._reported = [], []
+            self._append([])
             if self._uncommitted and now >= self._commit_at and self._member is not None:
                 self._member.commit(self._offsets())
                 self._uncommitted, self._commit_at = False, now + _COMMIT_SECONDS

@@ -7,21 +7,23 @@ from itertools import islice
 
 import msgspec
 
+from sagastream.processors.backlog import Backlog
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.entities.machine import Entities
 from sagastream.processors.holding import Holding
 from sagastream.processors.machine import Machine
 from sagastream.processors.projections.machine import Rows
 from sagastream.processors.replays import Replays
+from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.processors.runs.machine import Runs
 from sagastream.processors.tx import Tx
 from sagastream.schemas import wire
 from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure, Halted, InvalidInput, NotDeployed, Refusal, RunNotFound
-from sagastream.schemas.messages import Describe, Intent, Message, Request, Start, Sweep
+from sagastream.schemas.messages import Close, Describe, Intent, Message, Request, Start, Sweep
 from sagastream.state import timers
 from sagastream.topics import names
-from sagastream.topics.log import Record
+from sagastream.topics.log import Lease, Record
 
 logger = logging.getLogger("sagastream.pod")
 
@@ -30,31 +32,42 @@ _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Partition:
-    def __init__(self, catalog: Catalog, tx: Tx, partitions: int, live_bytes: int) -> None:
+    def __init__(self, catalog: Catalog, tx: Tx, partitions: int, coroutines: Coroutines) -> None:
         self.tx = tx
-        self.next_due = 1  # no timer is earlier; the first look finds the real one
+        self.backlog = Backlog(tx)
         self.touched = False  # in this turn
         self._catalog = catalog
         self._partitions = partitions
         self._holding = Holding(tx)
-        self.runs = Runs(catalog, tx, self._holding, live_bytes)
+        self.runs = Runs(catalog, tx, self._holding, coroutines)
         entities, rows = Entities(catalog.entities, tx), Rows(catalog.entities.tables, tx)
         self._machines: list[Machine] = [self.runs, entities, entities.intents, rows, Replays(tx)]
         self._routes = {kind: machine for machine in self._machines for kind in machine.messages}
         owners: list[Machine | Holding] = [*self._machines, self._holding]
         self._owners = {ord(prefix): owner for owner in owners for prefix in owner.prefixes}
-        self._gained_at = tx.now
+        self._next = [1, 1]  # no deadline, and no alarm, is earlier; the first look finds the real ones
         self._unrecovered: bytes | None = b""  # the first `live` record not yet recovered
 
     def receive(self, item: Record | Message) -> None:
         """Applies a record or a direct outcome, and then whatever that sent to this partition."""
         self.touched = True
-        self._take(item)
+        self._take(item, may_wait=isinstance(item, Record))
+        self._take_local()
+
+    def work_off_backlog(self) -> None:
+        self.touched = True
+        while self.backlog.length and self.tx.budget.left > 0:
+            self._take(self.backlog.pop())
+            self._take_local()
+
+    def _take_local(self) -> None:
+        """Only children may wait, as they can fan out without bound. The rest belongs with what sent it."""
         local = self.tx.local
         while local:
-            self._take(local.popleft())
+            item = local.popleft()
+            self._take(item, may_wait=isinstance(item, Start | Close))
 
-    def _take(self, item: Record | Message, *, swept: bool = False) -> None:
+    def _take(self, item: Record | Message, *, may_wait: bool = False, swept: bool = False) -> None:
         tx = self.tx
         message = key = None
         try:
@@ -72,7 +85,10 @@ class Partition:
                 key = machine.key(message)
                 home = tx.locate(key)
                 if home == tx.partition:
-                    machine.handle(key, message)
+                    if may_wait and (tx.budget.left <= 0 or self.backlog.length):
+                        self.backlog.push(tx.original(message))
+                    else:
+                        machine.handle(key, message)
                 elif tx.source is None:
                     tx.outputs.append((message.topic, home, key.encode(), wire.encode(message), None))
                     tx.sent_until[home] = len(tx.outputs)
@@ -96,7 +112,7 @@ class Partition:
             self._sweep(message.request, min(message.hops, self._partitions) - 1)
         else:
             assert self.tx.source is not None
-            self._take(msgspec.structs.replace(self.tx.source, value=message.request), swept=True)
+            self._take(msgspec.structs.replace(self.tx.source, value=message.request), may_wait=True, swept=True)
 
     def _sweep(self, request: bytes, hops: int) -> None:
         following = (self.tx.partition + 1) % self._partitions
@@ -121,28 +137,46 @@ class Partition:
 
     @property
     def wake_at(self) -> int:
-        return 0 if self._unrecovered is not None else self.next_due
+        return 0 if self._unrecovered is not None or self.backlog.length else min(self._next)
 
-    def fire_timers(self, horizon: int) -> None:
-        """Fires what fell due by `horizon`, before which all input has been applied."""
-        if self._unrecovered is not None and horizon >= self._gained_at:
-            self._recover(self._unrecovered)
-        if self.next_due > horizon:
-            return
+    def end_turn(self) -> None:
+        self._next = list(map(min, self._next, self.tx.earliest))
+        self.touched, self.tx.earliest = False, [NEVER, NEVER]
+
+    def fire_timers(self, lease: Lease) -> None:
+        """Alarms fire by the clock, once the partition is recovered. Deadlines wait for the input before them."""
         tx = self.tx
-        start, self.next_due = self.next_due, NEVER
-        for count, (due, key) in enumerate(timers.entries(tx.store, start)):
-            if due > horizon or count == _TIMERS_A_TURN:
-                self.next_due = min(self.next_due, due)
+        if self._unrecovered is None:
+            self._fire(tx.now, alarms=True)
+        elif not self.backlog.length and lease.caught_up(tx.partition):
+            self._recover(self._unrecovered)
+        self._fire(0, alarms=False)  # only finds the first that is left
+        if self._next[0] <= tx.now and not self.backlog.length:
+            self._fire(lease.horizon(tx.partition, tx.now), alarms=False)
+        if self._next[0] > tx.now:
+            tx.holdup = None
+            tx.stats.held.pop(tx.partition, None)
+        elif (holdup := lease.holdup(tx.partition)) is not None:
+            tx.holdup, tx.stats.held[tx.partition] = holdup, (holdup, (tx.now - self._next[0]) / 1000)
+
+    def _fire(self, until: int, *, alarms: bool) -> None:
+        tx, base = self.tx, timers.ALARM if alarms else 0
+        if (start := self._next[alarms]) > tx.now:
+            return
+        first = NEVER
+        for count, (due, key) in enumerate(timers.entries(tx.store, base + start, base + timers.ALARM)):
+            if due - base > until or count == _TIMERS_A_TURN or tx.budget.left <= 0:
+                first = min(first, due - base)
                 break
             if (record := tx.schedule_of(key)) is None or record.due != due:
                 self.touched = True
                 tx.drop_timer(due, key)
                 continue
-            tx.stats.timer_lateness = (tx.now - due) / 1000
+            tx.stats.timer_lateness = (tx.now - due + base) / 1000
             woken = self._run(self._owners[key[0]].wake, key)
             if woken and tx.wrote(key) and (record := tx.schedule_of(key)) is not None and record.due == due:
-                self.next_due = min(self.next_due, due)  # it asked for the same time again
+                first = min(first, due - base)  # it asked for the same time again
+        self._next[alarms] = first
 
     def _recover(self, first: bytes) -> None:
         """One kind of record a turn. A step that has just left its run's record is listed only after a commit."""
@@ -154,6 +188,9 @@ class Partition:
         else:
             self._unrecovered = bytes([keys[0][0] + 1]) if keys else None
         for key in keys:
+            if self.tx.budget.left <= 0:
+                self._unrecovered = key
+                return
             if (record := self.tx.schedule_of(key)) is not None and record.live:
                 self._run(self._owners[key[0]].recover, key)
             else:
@@ -173,8 +210,7 @@ class Partition:
             tx.discard()
             logger.exception("the timer of %r failed, and fires again when its partition next gets an owner", key)
             return False
-        if tx.local:
-            self.receive(tx.local.popleft())
+        self._take_local()
         return True
 
     def replay_all(self) -> None:
@@ -185,6 +221,7 @@ class Partition:
     def close(self) -> None:
         for machine in self._machines:
             machine.close()
+        self.tx.stats.held.pop(self.tx.partition, None)
 
 
 def _follow_trace(record: Record, message: Message) -> None:

@@ -7,14 +7,16 @@ from random import Random
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.partition import Partition
+from sagastream.processors.quarantine import Quarantine
+from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.processors.runs.guard import fence
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
-from sagastream.processors.tx import Tx
+from sagastream.processors.tx import Budget, Tx
 from sagastream.processors.workers.runner import Runner
 from sagastream.schemas import wire
 from sagastream.schemas.durations import NEVER, wall_clock
-from sagastream.schemas.messages import Outcome
+from sagastream.schemas.messages import Custody, Outcome, holder_of
 from sagastream.schemas.settings import Settings
 from sagastream.state.store import Changes
 from sagastream.topics import names
@@ -26,7 +28,6 @@ logger = logging.getLogger("sagastream.pod")
 _SMALLEST_BATCH = 256
 _SPARE_SLOTS = 4  # one in so many is left for the smallest batches, which are taken however busy the pod is
 _TURN_SECONDS = 0.4  # spent on input; well below the age at which a task must be claimed
-_OUTCOME_BYTES = 32 << 20  # of results and the tasks that follow them, so that a turn fits in a transaction
 _HORIZON_SECONDS = 0.005  # between looks at a deadline that waits for its partition's input
 _TIMEOUT_SECONDS = 0.05  # between looks at running actions' timeouts
 
@@ -42,10 +43,11 @@ class Pod:
         queues: Collection[str],
         clock: Callable[[], int] = wall_clock,
         random: Random | None = None,
+        quarantine: Quarantine | None = None,
     ) -> None:
         self.stats = Stats()
         self.owned: dict[int, Partition] = {}
-        self.slots = Slots(runner, queues)
+        self.slots = Slots(runner, queues, quarantine)
         self.draining = False  # take no more input
         self._catalog = catalog
         self._settings = settings
@@ -54,6 +56,9 @@ class Pod:
         self._runner = runner
         self._clock = clock
         self._random = random or Random()
+        self._coroutines = Coroutines(settings.cache_bytes)
+        self._budget = Budget()
+        self._holders: set[int] = set()  # its own, should its lease come back under another name
         self._now = 0
         self._begun = False  # whether the lease has started on the next commit
         self._alone: str | None = None  # the action that the last turn started, if it started only one
@@ -80,14 +85,21 @@ class Pod:
         for partition in self.owned.values():
             partition.tx.now = self._now
 
-        self.slots.outcomes += self._runner.collect()
+        self.slots.collect()
         with fence():
+            # Each of the three has a budget of its own, so that none can starve another.
+            self._budget.renew()
             outputs, unplaced = self._apply_outcomes()
+            self._budget.renew()
+            due = [partition for partition in self.owned.values() if partition.wake_at <= self._now]
+            for partition in due:
+                if partition.backlog.length and not self.draining:
+                    partition.work_off_backlog()
             if poll.records:
                 self._apply_input(poll.records)
-            for number, partition in self.owned.items():
-                if partition.wake_at <= self._now and not self.draining:
-                    partition.fire_timers(self._lease.horizon(number, self._now))
+            self._budget.renew()
+            for partition in () if self.draining else due:
+                partition.fire_timers(self._lease)
         return self._commit(outputs, unplaced) or bool(poll.lost or poll.gained)
 
     def _apply_input(self, records: Sequence[Record]) -> None:
@@ -99,7 +111,7 @@ class Pod:
         self._seconds_per_record = (time.monotonic() - began) / len(records)
 
     def _poll(self, timeout: float) -> Poll:
-        self.slots.outcomes += self._runner.collect()
+        self.slots.collect()
         busy = self._runner.busy()
         if self._alone is not None:
             (self._instant.discard if busy else self._instant.add)(self._alone)
@@ -111,7 +123,8 @@ class Pod:
             timeout = min(timeout, until_due if until_due > 0 else _HORIZON_SECONDS)
             if busy or self.slots.outcomes:
                 timeout = min(timeout, _TIMEOUT_SECONDS)
-        return self._lease.poll(timeout, 0 if self.draining else self._batch(), alert=busy)
+        behind = any(partition.backlog.length for partition in self.owned.values())
+        return self._lease.poll(timeout, 0 if self.draining or behind else self._batch(), alert=busy)
 
     def _begin(self, number: int) -> bool:
         """Tells the lease that a partition has work, if it is ours. Gives whether it is."""
@@ -129,11 +142,14 @@ class Pod:
     def _reassign(self, poll: Poll) -> None:
         for number in poll.lost:
             self._drop(number)
+        if poll.gained:
+            self.slots.holder = holder_of(self._lease.name)
+            self._holders.add(self.slots.holder)
         for number, store in poll.gained.items():
             name, settings = self._catalog.name, self._settings
-            tx = Tx(name, settings, number, store, self.slots, self.stats, self._random, self._locate)
-            tx.now, tx.orderly = self._now, number in poll.orderly
-            self.owned[number] = Partition(self._catalog, tx, self._partitions, self._cache_bytes())
+            tx = Tx(name, settings, number, store, self.slots, self.stats, self._random, self._locate, self._budget)
+            tx.now, tx.members = self._now, self._holders.union(map(holder_of, poll.members))
+            self.owned[number] = Partition(self._catalog, tx, self._partitions, self._coroutines)
 
     def _cache_bytes(self) -> int:
         return self._settings.cache_bytes // self._partitions
@@ -142,35 +158,32 @@ class Pod:
         if (partition := self.owned.pop(number, None)) is not None:
             partition.close()
 
-    def _apply_outcomes(self) -> tuple[list[Output], list[Outcome]]:
+    def _apply_outcomes(self) -> tuple[list[Output], list[Outcome | Custody]]:
         """Gives the outcomes to send to other pods, and those to keep for a later turn."""
         forwarded: list[Output] = []
-        unplaced = []
-        slots, room = self.slots, _OUTCOME_BYTES
-        for outcome in slots.outcomes:
+        unplaced: list[Outcome | Custody] = []
+        for outcome in self.slots.outcomes:
             number = self._locate(outcome.run_id)
-            if slots.bytes > room:
+            if self._budget.left <= 0:
                 unplaced.append(outcome)
             elif (partition := self.owned.get(number)) is not None:
-                room -= len(outcome.value)
                 partition.receive(outcome)
             elif self._lease.expects(number) and not self.draining:
                 unplaced.append(outcome)
             else:
-                room -= len(outcome.value)
-                forwarded.append((names.OUTCOMES, BY_KEY, outcome.run_id.encode(), wire.encode(outcome), None))
+                value = wire.encode(outcome)
+                self._budget.left -= len(value)
+                forwarded.append((names.OUTCOMES, BY_KEY, outcome.run_id.encode(), value, None))
         return forwarded, unplaced
 
-    def _commit(self, outputs: list[Output], unplaced: list[Outcome]) -> bool:
+    def _commit(self, outputs: list[Output], unplaced: list[Outcome | Custody]) -> bool:
         # 1. Gather what each partition did.
         changes: dict[int, Changes] = {}
         for number, partition in self.owned.items():
             if partition.touched:
-                tx = partition.tx
-                produced, changes[number] = tx.end_turn(self._cache_bytes())
+                produced, changes[number] = partition.tx.end_turn(self._cache_bytes())
                 outputs += produced
-                partition.next_due = min(partition.next_due, tx.earliest or NEVER)
-                partition.touched, tx.earliest = False, None
+                partition.end_turn()
         tasks, self._begun = self.slots.end_turn(), False
         if not outputs and not changes:
             return False
@@ -182,6 +195,10 @@ class Pod:
         except Aborted as error:
             logger.warning("a commit was aborted, and its work will be done again: %s", error)
             self.stats.aborts += 1
+            # It may have landed all the same, and then the runs would wait for this pod. The clock moves on, so that
+            # they can tell these tasks from those of a turn that is done again.
+            self.slots.outcomes += [Custody.of(task, self.slots.holder, "unstarted") for task in tasks]
+            self._now += 1
             self.close()
             return True
         self.stats.commits += 1
@@ -196,6 +213,16 @@ class Pod:
         if tasks:
             self._runner.submit(tasks)
         return True
+
+    def drain(self) -> None:
+        """Hands the partitions over, and starts nothing more. Further turns pass on the outcomes of running actions."""
+        self.draining, self.slots.queues = True, ()
+        self._lease.hand_over()
+
+    def abandon(self) -> None:
+        """Has the next turn tell their runs of the actions that are still running, so that they count as no crash."""
+        self.slots.collect()
+        self.slots.outcomes += [Custody.of(task, self.slots.holder, "abandoned") for task in self._runner.unfinished()]
 
     def close(self) -> None:
         """Drops everything that is in memory."""

@@ -15,5 +15,7 @@ class Stats:
     timer_lateness: float = 0.0  # seconds, of the last timer that fired
     dead_letters: int = 0
     runs_ended: Counter[str] = field(default_factory=Counter)  # by status
-    # By owned partition: how many runs are blocked, and how many have unresolved steps.
+    # By owned partition: how many runs are blocked, and how many have unresolved steps that need a person.
     attention: dict[int, tuple[int, int]] = field(default_factory=dict)
+    # By owned partition, while a deadline is held: the input that it waits for, and the seconds that it has.
+    held: dict[int, tuple[tuple[str, int], float]] = field(default_factory=dict)

@@ -6,7 +6,7 @@ the rest are in the store.
 
 import functools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from random import Random
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ import msgspec
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.schemas import wire
+from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure, LimitExceeded
 from sagastream.schemas.events import Event
 from sagastream.schemas.messages import Message, Reply, Request, Task
@@ -25,7 +26,7 @@ from sagastream.state.store import Changes, Rows, Store, Stored
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
 from sagastream.topics.kafka.plan import record_bytes
-from sagastream.topics.log import BY_KEY, Output, Record
+from sagastream.topics.log import BY_KEY, Output, Place, Record
 from sagastream.topics.rows import TableRows, row_outputs
 
 S = TypeVar("S", bound=Stored)
@@ -33,6 +34,7 @@ S = TypeVar("S", bound=Stored)
 _pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
 
+BUDGET_BYTES = 48 << 20
 _OBJECT_BYTES = 1_000  # what a decoded record takes beyond its encoded size, roughly
 _FRAME_BYTES = 1_000  # left for the changelog's framing and Kafka's own
 _SPEC_VERSION = ("ce_specversion", b"1.0")
@@ -49,6 +51,18 @@ def _type_header(event_type: str) -> tuple[str, bytes]:
     return "ce_type", event_type.encode()
 
 
+class Budget:
+    """The bytes that a part of a pod's turn may still write or hand to actions. What doesn't fit waits for the next."""
+
+    __slots__ = ("left",)
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.left = BUDGET_BYTES
+
+
 class Tx:
     def __init__(
         self,
@@ -60,6 +74,7 @@ class Tx:
         stats: Stats,
         random: Random,
         locate: Callable[[str], int] = lambda key: 0,
+        budget: Budget | None = None,
     ) -> None:
         self.app = app
         self.settings = settings
@@ -67,13 +82,15 @@ class Tx:
         self.store = store
         self.slots = slots
         self.stats = stats
-        self.orderly = False  # whether the partition's last owner gave it up, and didn't die with it
+        self.budget = budget or Budget()
+        self.members: Collection[int] = ()  # the pods that were in the group when this one gained the partition
+        self.holdup: Place | None = None  # the input that the partition's due deadlines wait for
         self.now = 0  # epoch ms; the same throughout a turn
         self.source: Record | None = None  # the record being handled; None for a local message or a timer
         self.local: deque[Message | Record] = deque()  # to be applied before the next input
         self.outputs: list[Output] = []
         self.sent_until: dict[int, int] = {}  # by partition: the place in `outputs` after the last message sent there
-        self.earliest: int | None = None  # the earliest timer set in this turn
+        self.earliest = [NEVER, NEVER]  # the earliest deadline and alarm set in this turn
         self._random = random
         self._largest = record_bytes(settings) - _FRAME_BYTES
         self.locate = locate  # the partition of a key
@@ -95,8 +112,11 @@ class Tx:
         self._old: dict[str, Any] = {}
         self._young_bytes = 0
 
-    def get(self, key: str, kind: type[S]) -> S | None:
-        """The record, to change in place and `put`. It is the same object until a message that got it fails."""
+    def get(self, key: str, kind: type[S], upgrade: Callable[[bytes], S] | None = None) -> S | None:
+        """The record, to change in place and `put`. It is the same object until a message that got it fails.
+
+        `upgrade` reads it if it is in an earlier release's format.
+        """
         self._touched.append(key)
         record: S | None = self._young.get(key)
         if record is None:
@@ -108,7 +128,12 @@ class Tx:
                 value = self._records[raw] if raw in self._records else self.store.get(raw)
                 if value is None:
                     return None
-                record = _unpacker(kind)(value)
+                try:
+                    record = _unpacker(kind)(value)
+                except msgspec.ValidationError:
+                    if upgrade is None:
+                        raise
+                    record = upgrade(value)
                 self._young_bytes += len(value)
             self._young[key] = record
         return record
@@ -132,8 +157,8 @@ class Tx:
                 self._staged_timers[timers.entry(record.due, raw)] = None
             if due:
                 self._staged_timers[timers.entry(due, raw)] = b""
-                if self.earliest is None or due < self.earliest:
-                    self.earliest = due
+                at, is_alarm = timers.time_of(due)
+                self.earliest[is_alarm] = min(self.earliest[is_alarm], at)
             record.due = due
         if record.live != live:
             self._staged_timers[timers.entry(timers.TAKEOVER, raw)] = b"" if live else None
@@ -170,16 +195,10 @@ class Tx:
         self.stats.dead_letters += 1
         self.outputs.append(dead_letter(self.app, record, failure, self.now))
 
-    def dispatch(self, task: Task, queue: str, *, direct: bool) -> bool:
-        """Runs the task after the commit: in this pod if `direct` and it can, else through the queue's topic.
-
-        Returns whether this pod took it.
-        """
-        if direct and self.slots.take(task, queue):
-            return True
+    def enqueue(self, task: Task, queue: str) -> None:
+        """Sends a task to the workers of a queue."""
         key = f"{task.key}.{task.delivery}".encode()
         self.outputs.append((names.tasks(queue), BY_KEY, key, wire.encode(task), None))
-        return False
 
     def emit(self, event: Event, trace: str | None = None) -> None:
         """Publishes an event keyed by an id of this partition."""
@@ -242,7 +261,10 @@ class Tx:
             self.local.extend(self._sent)
             self._sent.clear()
         self._touched.clear()
-        self._output_mark = len(self.outputs)
+        if (count := len(self.outputs)) > self._output_mark:
+            for output in self.outputs[self._output_mark :]:
+                self.budget.left -= len(output[3] or b"")
+            self._output_mark = count
         self.slots.kept = len(self.slots.staged)
 
     def _packed(self, key: bytes, record: Stored) -> bytes:
@@ -253,6 +275,7 @@ class Tx:
                 f"bytes in the stored record {key!r:.100}: {size} is over the limit of {self._largest}, "
                 f"which follows from {PREFIX}MAX_PAYLOAD_BYTES"
             )
+        self.budget.left -= size
         return data
 
     def discard(self) -> None:

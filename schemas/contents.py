@@ -8,9 +8,13 @@ from msgspec.json import Decoder
 
 from sagastream.schemas.entity_messages import BindQuery, EntityEvent, RowChange
 from sagastream.schemas.errors import Failure, decode_failure
-from sagastream.schemas.messages import ChildReport, Intent, Message, Outcome, RunEnded, Start
+from sagastream.schemas.messages import ChildReport, Intent, Message, Outcome, Resolve, RunEnded, Start
 
-_SET_BY_PODS: dict[type[Message], tuple[str, ...]] = {Start: ("parent", "entity", "token"), Intent: ("asker",)}
+_SET_BY_PODS: dict[type[Message], tuple[str, ...]] = {
+    Start: ("parent", "entity", "token"),
+    Intent: ("asker",),
+    Resolve: ("from_parent",),
+}
 
 _token = Decoder(tuple[str, str | None, str | None]).decode
 _value = Decoder().decode
@@ -39,6 +43,6 @@ def check(message: Message) -> None:
 def check_public(message: Message) -> None:
     """For a message that came as plain JSON, which pods never send to each other."""
     for field in _SET_BY_PODS.get(type(message), ()):
-        if getattr(message, field) is not None:
+        if getattr(message, field) not in (None, False):
             raise ValueError(f"`{field}` is set only by pods: leave it out")
     check(message)

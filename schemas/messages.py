@@ -3,6 +3,7 @@
 `Raw` fields hold users' values as JSON. After changing a message, run `scripts/write_schemas.py`.
 """
 
+import hashlib
 from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Raw, Struct
@@ -121,6 +122,8 @@ class Resolve(Request, tag="resolve"):
     step: str
     note: str = ""
     id: str | None = None
+    applied: bool = False  # the step stays applied, instead of having been undone by hand
+    from_parent: bool = False  # then it is about every unresolved step
 
 
 class ReadRun(Request, tag="read_run"):
@@ -146,7 +149,7 @@ class Close(Message, tag="close"):
 
 
 class ChildReport(Message, tag="child_report"):
-    """From a child to its parent, when it ends and whenever it gains or loses its last unresolved step."""
+    """From a child to its parent, when it ends and whenever one of the flags changes."""
 
     topic = "outcomes"
     run_id: str
@@ -155,6 +158,9 @@ class ChildReport(Message, tag="child_report"):
     status: str
     unresolved: bool
     value: Raw = NULL  # the result, or a `Failure`
+    settling: bool = False  # all of its unresolved steps will clear by themselves
+    undoing: bool = False  # it is running an undo while it has such steps
+    stalled: bool = False  # its clock has stopped
 
 
 class RunEnded(Message, tag="run_ended"):
@@ -194,7 +200,7 @@ Status = Literal[
     "permanent",  # refused, and further tries are pointless
     "timeout",  # may have taken effect, and may still report
     "cut",  # after a timeout: it was cancelled, and has now ended
-    "unknown",  # ran, but its result can't be stored
+    "unknown",  # ran, and may have taken effect, but further tries are pointless
     "unfit",  # not started: this code lacks the action or can't decode its arguments
     "stale",  # not started: it waited too long for a thread
 ]
@@ -213,6 +219,37 @@ class Outcome(Message, tag="outcome"):
     value: Raw = NULL  # the result, or a `Failure`
 
 
+def holder_of(name: str) -> int:
+    """The name of a pod or worker in its group, as executions record it. Never 0, which stands for nobody known."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:6]) | 1
+
+
+CustodyState = Literal["running", "released", "abandoned", "unstarted"]
+
+
+class Custody(Message, tag="custody"):
+    """From a pod or worker, about an execution that has no outcome.
+
+    running     a worker has started it, and is about to give up the task's partition
+    released    a worker had claimed it, and leaves it to the next
+    abandoned   it has outlasted a drain, and will never report
+    unstarted   a pod never started it, since the commit that recorded it seemed to fail
+    """
+
+    topic = "outcomes"
+    run_id: str
+    incarnation: str
+    step: int
+    delivery: int
+    holder: int
+    state: CustodyState
+    until: int = 0  # the task's `sent` plus its `timeout`, which tells it from a later one of the same number
+
+    @classmethod
+    def of(cls, task: Task, holder: int, state: CustodyState) -> "Custody":
+        return cls(task.run_id, task.incarnation, task.step, task.delivery, holder, state, task.sent + task.timeout)
+
+
 class Claim(Request, tag="claim"):
     """A worker asks whether to run a task that is old or may be a redelivery. Answered with a `Grant`."""
 
@@ -223,19 +260,20 @@ class Claim(Request, tag="claim"):
     delivery: int
     redelivery: bool  # an earlier worker may have started it; False promises that nobody has
     alone: bool = False  # the worker has made the room that a grant of `alone` asked for
-
-
-# On a claim whose earlier worker gave the task up, and didn't die with it. A field would make a new version of `Claim`,
-# which the older pods in a rolling deploy would hold unanswered just when claims are most common.
-ORDERLY_HEADER = ("orderly", b"1")
+    orderly: bool = False  # any earlier worker that started it has said so, with a `Custody`
+    worker: int = 0
+    members: list[int] = []  # with a redelivery: the workers that are in the group
 
 
 class Grant(Struct):
-    """`alone`: the task may be what kills workers, so claim it again with `alone`. Nothing was counted."""
+    """`wait`: a live worker has the task, so claim it again later.
 
-    verdict: Literal["run", "drop", "alone"]
+    `alone`: the task may be what kills workers, so claim it again with `alone`. Nothing was counted.
+    """
+
+    verdict: Literal["run", "drop", "wait", "alone"]
     delivery: int = 0  # the number to run it under
-    crowd: int = 1  # with `alone`: how many such tasks may run at once
+    crowd: int = 1  # with `alone`: as in `quarantine.crowd`
 
 
 class Asker(Struct, forbid_unknown_fields=True, gc=False):

@@ -29,6 +29,9 @@ class HistoryEntry(Struct):
     effect: str | None = None  # applied, undone, unknown or resolved; None if it had none
     unresolved: bool = False
     note: str | None = None  # given to `resolve`
+    resolved_as: str | None = None  # what `resolve` said of it: undone or applied
+    settling: bool = False  # it is unresolved, but will clear by itself
+    why: str | None = None  # it is unresolved or held up: the rest of a sentence that starts with its name
 
 
 class RunSummary(Struct):
@@ -69,6 +72,7 @@ class RunInfo(Struct, kw_only=True):
     children: list[str]
     unresolved: list[str]
     history: list[HistoryEntry]
+    held: str | None = None  # why a sleep or deadline that has fallen due hasn't fired
 
     @property
     def id(self) -> str:

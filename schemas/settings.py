@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     session_timeout: Millis = _setting("6s", "How long a silent pod keeps its partitions.")
     transaction_timeout: _FromASecond = _setting("10s", "How long one Kafka transaction may take.")
     drain_timeout: Millis = _setting("25s", "How long a stopping pod waits for running actions.")
+    settle: Millis = _setting("5m", "How long after a blind undo it runs once more, for requests that land late.")
     spin_timeout: Millis = _setting("5s", "How long workflow code may run between steps before it is blocked.")
     hold: Millis = _setting("1h", "How long a message waits for its run or its code before it is dead-lettered.")
     retention: Millis = _setting("30d", "How long a finished run stays readable and its id taken.")

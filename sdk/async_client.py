@@ -176,5 +176,5 @@ class AsyncRunHandle(Generic[R]):
     async def resume(self) -> bool:
         return await self._client.perform(runs.resume(self._client.session, self._run))
 
-    async def resolve(self, step: str | int, note: str = "") -> None:
-        await self._client.perform(runs.resolve(self._client.session, self._run, step, note))
+    async def resolve(self, step: str | int, note: str = "", *, applied: bool = False) -> None:
+        await self._client.perform(runs.resolve(self._client.session, self._run, step, note, applied=applied))

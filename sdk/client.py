@@ -212,6 +212,6 @@ class RunHandle(Generic[R]):
         """Retries unresolved undos, or a blocked run. False if there was nothing to retry."""
         return self._client.perform(runs.resume(self._client.session, self._run))
 
-    def resolve(self, step: str | int, note: str = "") -> None:
-        """Clears an unresolved step, by name or number, that a person has dealt with."""
-        self._client.perform(runs.resolve(self._client.session, self._run, step, note))
+    def resolve(self, step: str | int, note: str = "", *, applied: bool = False) -> None:
+        """Clears an unresolved step, by name or number, that a person has undone, or with `applied` lets stand."""
+        self._client.perform(runs.resolve(self._client.session, self._run, step, note, applied=applied))

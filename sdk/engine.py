@@ -10,6 +10,7 @@ from sagastream import lifespans
 from sagastream.app import App
 from sagastream.processors.downstream.listeners import Listeners
 from sagastream.processors.pod import Pod
+from sagastream.processors.quarantine import Quarantine
 from sagastream.processors.workers.event_loop import shared_loop
 from sagastream.processors.workers.executor import Executor
 from sagastream.processors.workers.worker import Worker
@@ -23,6 +24,7 @@ logger = logging.getLogger("sagastream.engine")
 ROLES = ("processor", "worker", "listener")
 _IDLE_SECONDS = 0.5
 _CLOSING_SECONDS = 0.005
+_LAST_WORD_SECONDS = 2.0
 
 
 class Engine:
@@ -47,18 +49,21 @@ class Engine:
         self._services: list[Worker | Listeners] = []
         catalog = app.catalog
         served = (catalog.queues if queues is None else list(queues)) if "worker" in roles else []
+        quarantine = Quarantine()
         with contextlib.ExitStack() as resources:
             ENGINES.append(place := place_of(app, settings))
             resources.callback(ENGINES.remove, place)
             context = resources.enter_context(lifespans.opened(app))
             if served:
-                self._services.append(Worker(log, catalog, settings, served, context))
+                self._services.append(Worker(log, catalog, settings, served, context, quarantine))
             if "listener" in roles:
                 self._services.append(Listeners(log, catalog, settings, shared_loop(), context))
             if "processor" in roles:
                 self.lease = log.lease()
                 self._executor = Executor(catalog, settings, wall_clock, self.lease.wake, context)
-                self.pod = Pod(catalog, settings, self.lease, log.partitions, self._executor, served)
+                self.pod = Pod(
+                    catalog, settings, self.lease, log.partitions, self._executor, served, quarantine=quarantine
+                )
             self._resources = resources.pop_all()
         if self.pod is not None:
             caught_up = threading.Event()
@@ -97,13 +102,19 @@ class Engine:
                     and self._is_idle(pod)
                 ):
                     self.stopping.set()
-            # Running actions finish here. The steps that follow them go to their queues, for whoever comes next.
-            pod.draining, pod.slots.queues = True, ()
-            deadline = time.monotonic() + self._settings.drain_timeout / 1000
-            while (executor.busy() or pod.slots.outcomes) and (self._patient or time.monotonic() < deadline):
-                pod.turn(_IDLE_SECONDS)
-            if self.failure is None:
-                lease.leave()
+            self._drain(pod)
+
+    def _drain(self, pod: Pod) -> None:
+        """Running actions finish here. The steps that follow them are for whoever has their runs next."""
+        pod.drain()
+        deadline = time.monotonic() + self._settings.drain_timeout / 1000
+        while (self._executor.busy() or pod.slots.outcomes) and (self._patient or time.monotonic() < deadline):
+            pod.turn(_IDLE_SECONDS)
+        pod.abandon()
+        self._executor.close()
+        deadline = time.monotonic() + _LAST_WORD_SECONDS
+        while pod.slots.outcomes and time.monotonic() < deadline:
+            pod.turn(0)
 
     def _is_idle(self, pod: Pod) -> bool:
         if self._executor.busy():

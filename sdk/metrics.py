@@ -38,6 +38,11 @@ def _attention(reading: Reading, which: int) -> int:
     return sum(counts[which] for counts in reading.stats.attention.copy().values())
 
 
+def _held(reading: Reading) -> dict[str, float]:
+    longest_last = sorted(reading.stats.held.copy().values(), key=lambda held: held[1])
+    return {f"{topic}-{partition}": seconds for (topic, partition), seconds in longest_last}
+
+
 METRICS = (
     Metric("ready", "1 while /readyz answers 200.", lambda it: it.ready),
     Metric("partitions", "Partitions that this pod owns and has restored.", lambda it: it.partitions),
@@ -55,7 +60,12 @@ METRICS = (
         "status",
     ),
     Metric("runs_blocked", "Runs on this pod's partitions that are blocked.", lambda it: _attention(it, 0)),
-    Metric("runs_unresolved", "Runs on this pod's partitions with unresolved steps.", lambda it: _attention(it, 1)),
+    Metric(
+        "runs_unresolved",
+        "Runs on this pod's partitions with unresolved steps that won't clear by themselves.",
+        lambda it: _attention(it, 1),
+    ),
+    Metric("deadline_held_seconds", "How long a due deadline has waited for this input to be read.", _held, "input"),
     Metric("dead_letters_total", "Dead letters that this pod's processor wrote.", lambda it: it.stats.dead_letters),
     Metric("stuck_threads", "Threads that are still in actions that timed out.", lambda it: len(STUCK)),
 )

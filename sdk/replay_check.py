@@ -1,16 +1,17 @@
 """Before a deploy: would this code carry on the live runs, and could it run their stored undos? It changes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from random import Random
+from typing import TypeVar
 
 import msgspec
 
 from sagastream.processors.catalog import Catalog
-from sagastream.processors.runs import coroutines, rollback
+from sagastream.processors.runs import coroutines, undo_arguments
 from sagastream.processors.runs.execution import Blocked, Execution, Returned
 from sagastream.processors.runs.guard import start_watchdog
-from sagastream.processors.runs.records import ACTION, COMPLETED, INTENT, Head, Step
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import COMPLETED, ActionRecord, ChildRecord, Step, Undoable
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.processors.tx import Tx
@@ -20,7 +21,7 @@ from sagastream.schemas.settings import Settings
 from sagastream.state.store import Store
 from sagastream.topics.log import Log
 
-_head = msgspec.msgpack.Decoder(Head).decode
+S = TypeVar("S", bound=Step)
 
 
 class Mismatch(msgspec.Struct):
@@ -33,6 +34,7 @@ class Mismatch(msgspec.Struct):
 class Findings(msgspec.Struct):
     checked: int = 0
     mismatches: list[Mismatch] = msgspec.field(default_factory=list)
+    warnings: list[Mismatch] = msgspec.field(default_factory=list)  # steps that this code calls with other arguments
 
 
 class _Rehearsal(Execution):
@@ -40,7 +42,7 @@ class _Rehearsal(Execution):
 
     __slots__ = ()
 
-    def recorded(self, kind: str, name: str) -> Step:
+    def recorded(self, kind: type[S], name: str) -> S:
         return super().recorded(kind, name) or self.stop(Returned(b""))
 
 
@@ -56,50 +58,61 @@ def check_replay(catalog: Catalog, settings: Settings, log: Log) -> Findings:
     findings = Findings()
     for store in log.stores():
         tx = scratch(catalog.name, settings, store)
-        for key, value in store.scan(b"r", b"s"):
-            head = _head(value)
-            if not head.ended or head.open or head.unresolved:
-                run = Run(catalog, tx, key[1:].decode(), head)
+        for key, _ in store.scan(b"r", b"s"):
+            run = Run.load(catalog, tx, key[1:].decode())
+            assert run is not None
+            if not run.head.ended or run.head.open or run.head.unresolved:
                 findings.checked += 1
-                findings.mismatches += (Mismatch(run.id, head.workflow, *each) for each in _mismatches(run))
-                tx.discard()
+                if run.head.closing is None:
+                    _rehearse(run, findings)
+                findings.mismatches += (Mismatch(run.id, run.head.workflow, *each) for each in _unfit_steps(run))
+            tx.discard()
     return findings
 
 
-def _mismatches(run: Run) -> Iterator[tuple[str | None, str]]:
-    if run.head.closing is None and (blocked := _rehearse(run)):
-        yield blocked.why.step, blocked.why.message
+def _rehearse(run: Run, findings: Findings) -> None:
+    verdict: object = coroutines.begin(run, _Rehearsal)
+    changed: Sequence[Step] = ()
+    if isinstance(execution := verdict, Execution):
+        verdict = execution.resume(run) if run.head.reached > run.head.first else None
+        execution.close()
+        changed = execution.differences.steps if execution.differences else ()
+    if isinstance(verdict, Blocked):
+        findings.mismatches.append(Mismatch(run.id, run.head.workflow, verdict.why.step, verdict.why.message))
+    elif run.head.misfit is not None:
+        findings.mismatches.append(Mismatch(run.id, run.head.workflow, None, run.head.misfit.why.message))
+    elif changed:
+        more = f", as are {len(changed) - 1} later steps" if len(changed) > 1 else ""
+        reason = f"step {changed[0].number} is now called with other arguments than it ran with{more}"
+        findings.warnings.append(Mismatch(run.id, run.head.workflow, changed[0].name, reason))
+
+
+def _unfit_steps(run: Run) -> Iterator[tuple[str, str]]:
     for step in reversed(list(run.steps())):
-        if not step.ended and step.kind in (ACTION, INTENT) and (why := _unfit(run, step)):
+        if isinstance(step, ActionRecord) and not step.ended and (why := _unfit(run, step.name, step.args or b"{}")):
             yield step.name, f"step {step.number} is in flight, but {why}"
-        if (undo := step.undo) is not None and _may_be_undone(run, step):
-            compensation = rollback.start_undo(run, step)  # for the very arguments that a rollback would pass
-            if why := _unfit(run, compensation, undo.result_as if undo.blind else ()):
+        if isinstance(step, Undoable) and step.undo is not None and _may_be_undone(run, step):
+            args, blank = undo_arguments.of(run, step, blind=step.result is None)
+            if why := _unfit(run, step.undo.action, args, blank or ()):
                 yield step.name, f"step {step.number} couldn't be undone: {why}"
 
 
-def _rehearse(run: Run) -> Blocked | None:
-    execution = coroutines.begin(run, _Rehearsal)
-    if isinstance(execution, Blocked):
-        return execution
-    verdict = execution.resume(run) if run.head.reached > run.head.first else None
-    execution.close()
-    return verdict if isinstance(verdict, Blocked) else None
-
-
-def _may_be_undone(run: Run, step: Step) -> bool:
+def _may_be_undone(run: Run, step: Undoable) -> bool:
     assert step.undo is not None
-    if step.undo.state == COMPLETED or step.note is not None or (run.head.ended and not step.listed):
+    if step.undo.state == COMPLETED or step.resolution is not None or (run.head.ended and not step.listed):
         return False
-    return step.result is not None or not step.ended or bool(step.unreported) or step.undo.on_failure
+    may_report = (
+        step.in_flight if isinstance(step, ChildRecord) else isinstance(step, ActionRecord) and step.tries.executions
+    )
+    return step.result is not None or not step.ended or bool(may_report) or step.undo.on_failure
 
 
-def _unfit(run: Run, step: Step, blank: tuple[str, ...] = ()) -> str | None:
-    action = run.catalog.actions.get(step.name)
+def _unfit(run: Run, name: str, args: bytes, blank: Sequence[str] = ()) -> str | None:
+    action = run.catalog.actions.get(name)
     if action is None:
-        return f"this code has no action {step.name!r}"
+        return f"this code has no action {name!r}"
     try:
-        action.signature.decode(step.args or b"{}", blank)
+        action.signature.decode(args, blank)
     except InvalidInput as error:
         return str(error)
     return None

@@ -11,10 +11,21 @@ import msgspec
 from sagastream.state.store import Rows, Store, Stored
 
 TAKEOVER = 0  # the time under which `live` records are listed
+ALARM = 1 << 61  # added to the time of an alarm, so that alarms stand apart from deadlines and never wait behind them
 _PREFIX = b"\x00"
 _END = 1 << 63
 
 schedule = msgspec.msgpack.Decoder(Stored).decode
+
+
+def due(deadline: int, alarm: int) -> int:
+    """A record's `due` for the earlier of the two. A deadline waits for the input before it, and an alarm doesn't."""
+    return ALARM + alarm if alarm and not 0 < deadline <= alarm else deadline
+
+
+def time_of(due: int) -> tuple[int, bool]:
+    """And whether it is an alarm's."""
+    return (due - ALARM, True) if due >= ALARM else (due, False)
 
 
 def entry(due: int, key: bytes) -> bytes:

@@ -12,7 +12,7 @@ from sagastream.schemas import wire
 from sagastream.schemas.errors import Refusal, SagastreamError, decode_failure, refusal
 from sagastream.schemas.messages import Reply, Request, Start
 from sagastream.topics import names
-from sagastream.topics.log import BY_KEY, Headers, Log, Output
+from sagastream.topics.log import BY_KEY, Log, Output
 
 logger = logging.getLogger("sagastream.calls")
 
@@ -63,12 +63,12 @@ class Calls:
         """Appends each request under its key, and returns once they are durable."""
         return self.send_addressed([self.address(key, request) for key, request in requests])
 
-    def address(self, key: str, request: Request, headers: Headers | None = None) -> tuple[Output, Answer]:
+    def address(self, key: str, request: Request) -> tuple[Output, Answer]:
         request.caller, request.call = self._caller, next(self._numbers)
         answer = self._expect(request.call)
         if type(request) is Start:
             answer.ending = self._expect(request.call + 1)
-        return (request.topic, BY_KEY, key.encode(), wire.encode(request), headers), answer
+        return (request.topic, BY_KEY, key.encode(), wire.encode(request), None), answer
 
     def send_addressed(self, requests: Sequence[tuple[Output, Answer]]) -> list[Answer]:
         self._log.append([output for output, _ in requests])

@@ -3,7 +3,7 @@
 Readers only ever see committed records. Offsets rise, but may have gaps.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
@@ -49,7 +49,6 @@ class Poll(NamedTuple):
     lost: Collection[int]
     gained: Mapping[int, Store]  # restored and ready
     records: Sequence[Record]
-    orderly: Collection[int] = ()  # includes each gained partition whose last owner is known not to have died with it
     # With `gained`: the names of the pods in the group, this one included, as seen after that assignment. Whenever one
     # of them leaves or dies, every partition is lost and gained again.
     members: Collection[str] = ()
@@ -75,11 +74,18 @@ class Lease(Protocol):
     def wake(self) -> None:
         """Makes a waiting `poll`, or else the next, return."""
 
-    def horizon(self, partition: int, now: int) -> int:
-        """A time, at most `now`, before which all input appended to the partition has been handed out by `poll`.
+    def caught_up(self, partition: int) -> bool:
+        """Whether `poll` has handed out all that was in the partition's input when it was gained."""
 
-        The pod asks only while a deadline is due, and again every few milliseconds until the answer has passed it.
+    def horizon(self, partition: int, now: int) -> int:
+        """A time, at most `now`, before which all input for the partition has been handed out by `poll`.
+
+        That includes what was appended to other partitions, and has had to be forwarded. The pod asks only while a
+        deadline is due, and again every few milliseconds until the answer has passed it.
         """
+
+    def holdup(self, partition: int) -> Place | None:
+        """The unread input that keeps the partition's horizon back, if the host knows of any."""
 
     def expects(self, partition: int) -> bool:
         """Whether a partition that isn't ready may soon be: it is being restored, or a rebalance is under way."""
@@ -101,9 +107,6 @@ class Lease(Protocol):
         What isn't committed is dropped, and the next `poll` reports the loss. Go on polling, since the group waits for
         each member. Outputs can still be committed. A host that has only one pod does nothing.
         """
-
-    def leave(self) -> None:
-        """Before `close`, if nothing failed: tells the next owner, where the host can, that no task died here."""
 
     def close(self) -> None: ...
 
@@ -133,11 +136,21 @@ class Share(NamedTuple):
     # For each new place: records below this offset may have been handed to an earlier member that didn't finish them.
     gained: Offsets
     records: Sequence[Record]
-    orderly: Collection[Place] = ()  # includes each new place whose last member is known not to have died with it
+    # For a new place: from this offset on, the earlier members each got through `Member.before_loss`.
+    orderly: Mapping[Place, int] = {}
+    members: Collection[str] = ()  # as in `Poll`
 
 
 class Member(Protocol):
     """One of a group that shares topics and keeps its offsets in the log. One thread drives it, but for `wake`."""
+
+    name: str  # as in `Share.members`
+    # Where members can take over from each other, this is called before any gets a place that this one had. It says
+    # whether it has dealt with all that was started.
+    before_loss: Callable[[], bool] | None
+
+    def hand_over(self) -> None:
+        """As `Lease.hand_over`."""
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
         """As `Lease.poll`. With a `limit` of 0 it takes no records, and only stays in the group."""

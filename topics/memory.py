@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from sagastream.state.store import Changes, MemoryStore, Store
 from sagastream.topics import names
@@ -95,6 +95,8 @@ class Cursor:
 
 class MemoryMember:
     def __init__(self, cursor: Cursor, committed: Offsets) -> None:
+        self.name = uuid.uuid4().hex
+        self.before_loss: Callable[[], bool] | None = None
         self._cursor = cursor
         self._committed = committed
         # Until a clean close, the group keeps how far its member read, beside how far it finished.
@@ -116,6 +118,9 @@ class MemoryMember:
 
     def wake(self) -> None:
         self._cursor.wake()
+
+    def hand_over(self) -> None:
+        pass
 
     def commit(self, offsets: Offsets) -> None:
         self._committed.update(offsets)
@@ -141,16 +146,19 @@ class MemoryLease:
     def wake(self) -> None:
         self._cursor.wake()
 
+    def caught_up(self, partition: int) -> bool:
+        return not self._cursor.behind(partition)
+
     def horizon(self, partition: int, now: int) -> int:
-        return 0 if self._cursor.behind(partition) else now
+        return 0 if self._cursor.behind() else now
+
+    def holdup(self, partition: int) -> Place | None:
+        return None
 
     def expects(self, partition: int) -> bool:
         return True
 
     def hand_over(self) -> None:
-        pass
-
-    def leave(self) -> None:
         pass
 
     def begin(self, partition: int) -> bool:

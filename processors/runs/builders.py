@@ -3,15 +3,25 @@
 from collections.abc import Callable, Generator, Iterable, Mapping
 from datetime import datetime
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, ParamSpec, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar, overload
 
 from sagastream.processors.catalog import Action, ClosePolicy, FailurePolicy, Workflow, one_of
-from sagastream.processors.runs import actions, children, parallel
+from sagastream.processors.runs import actions, children, digests, parallel
 from sagastream.processors.runs.definitions import definition_of
 from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
-from sagastream.processors.runs.records import COMPLETED, FAILED, UNLIMITED, Step, Undo
 from sagastream.processors.runs.retries import Gate, exception_for
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import (
+    COMPLETED,
+    FAILED,
+    UNLIMITED,
+    ActionRecord,
+    ChildRecord,
+    IntentRecord,
+    Retries,
+    Undo,
+    Undoable,
+)
 from sagastream.processors.runs.waits import Handle
 from sagastream.schemas.durations import Duration, epoch_millis, millis
 from sagastream.schemas.errors import Failure, Refusal, UsageError
@@ -30,6 +40,7 @@ class _Result:
 RESULT: Any = _Result()
 """As an argument of `compensate_with`, stands for the result of the step that is undone."""
 
+_RECORDS: dict[str, type[Undoable]] = {kind.kind: kind for kind in (ActionRecord, IntentRecord, ChildRecord)}
 _MOST_RESULTS = 3  # each is a copy in the undo's arguments, which must fit in one record
 
 
@@ -99,7 +110,7 @@ class Builder(Awaited, Generic[R_co]):
         number = step.number
         while not step.final:
             yield SUSPEND
-            step = execution.run.step(number)
+            step = execution.run.step(number, Undoable)
         return self.value(step)
 
     def prepare(self) -> None:
@@ -115,56 +126,78 @@ class Builder(Awaited, Generic[R_co]):
         if self._undo is not None and not execution.replaying:
             definition_of(execution, self._undo[0], Action)
 
-    def declare(self, block: int = 0) -> Step:
+    def declare(self, block: int = 0) -> Undoable:
         """Takes the recorded step, or records and launches a new one."""
         self.prepare()
         execution = self._execution
         del execution.unawaited[id(self)]
-        step = execution.recorded(self._definition.kind, self._definition.name) or self._record(block)
-        if (witness := execution.run.catalog.witness) is not None:
-            self._compare_arguments(step, witness)
-        if step.retries_left and not step.final:
+        step = execution.recorded(_RECORDS[self._definition.kind], self._definition.name)
+        if step is None:
+            step = self._record(block)
+        elif step.digest:
+            self._compare_arguments(step)
+        if step.retries is not None and not step.final:
             execution.gated[step.number] = self
         return step
 
-    def _record(self, block: int) -> Step:
+    def _encode(self) -> bytes:
+        signature = self._definition.signature
+        return signature.encode(signature.bind(self._args, self._kwargs))
+
+    def _record(self, block: int) -> Undoable:
         execution, definition = self._execution, self._definition
-        run = execution.run
-        signature = definition.signature
-        refusal = args = undo = None
+        run, kind = execution.run, _RECORDS[definition.kind]
         try:
-            args = signature.encode(signature.bind(self._args, self._kwargs))
-            check_payload(run.tx.settings, "the arguments", args)
-            undo = self._undo and self._plan_undo(*self._undo, self._group.level or block)
+            args = check_payload(run.tx.settings, "the arguments", self._encode())
+            undo = None if self._undo is None else self._plan_undo(*self._undo, self._group.level or block)
             self._check(run)
-        except Refusal as error:
-            refusal, args, undo = Failure.of(error), None, None
-        step = execution.record(definition.kind, definition.name, args)
-        step.block, step.tolerated = block, self._tolerated
-        if refusal is not None:  # recorded, so that a replay takes the same branch
-            run.end(step, FAILED, refusal)
+        except Refusal as error:  # recorded, so that a replay takes the same branch
+            step = execution.record(kind, definition.name)
+            step.block, step.tolerated = block, self._tolerated
+            run.end(step, FAILED, Failure.of(error))
             return step
-        if undo:
-            step.undo = undo
-            run.head.weight += len(undo.args)
-        if self.gate is not None:
-            step.retries_left = self.gate.max_retries
+        digest = digests.digest(args)
+        if execution.differences and (other := execution.differences.repeated_by(kind.kind, definition.name, digest)):
+            self._reordered(other, execution.position)
+        step = execution.record(kind, definition.name, len(args) + len(undo.args) if undo else len(args))
+        step.args, step.digest, step.undo, step.block, step.tolerated = args, digest, undo, block, self._tolerated
+        if self.gate is not None and self.gate.max_retries:
+            step.retries = Retries(self.gate.max_retries)
+        if (witness := run.catalog.witness) is not None:
+            witness[run.head.incarnation, step.number] = args
         self.launch(run, step, 0)
         return step
 
-    def _compare_arguments(self, step: Step, witness: dict[tuple[str, int], bytes]) -> None:
-        signature = self._definition.signature
+    def _compare_arguments(self, step: Undoable) -> None:
+        execution = self._execution
         try:
-            args = signature.encode(signature.bind(self._args, self._kwargs))
+            args = self._encode()
         except Refusal:
             return
-        before = witness.setdefault((self._execution.run.head.incarnation, step.number), args)
+        if (witness := execution.run.catalog.witness) is not None:
+            self._insist_on(witness.setdefault((execution.run.head.incarnation, step.number), args), args, step)
+        if (digest := digests.digest(args)) != step.digest:
+            execution.differences = execution.differences or digests.Differences()
+            if other := execution.differences.add(step, digest):
+                self._reordered(other, step.number)
+
+    def _insist_on(self, before: bytes, args: bytes, step: Undoable) -> None:
+        """In a test, the same code must replay a step with the same arguments."""
+        signature = self._definition.signature
         if args != before and signature.decode(args) != signature.decode(before):
-            message = (
+            self._diverged(
                 f"step {step.number} ({step.kind} {step.name}) was replayed with other arguments: "
                 f"{before.decode():.200}, and then {args.decode():.200}. Use ctx.now(), ctx.uuid() or ctx.side_effect"
             )
-            self._execution.stop(Blocked(Failure("NonDeterminism", message, step=step.name)))
+
+    def _reordered(self, earlier: int, later: int) -> NoReturn:
+        self._diverged(
+            f"the calls of {self._definition.name} at steps {earlier} and {later} have changed places, so one would be "
+            "made twice and the other never. Restore their order, and don't loop over a set"
+        )
+
+    def _diverged(self, message: str) -> NoReturn:
+        self._execution.stop(Blocked(Failure("NonDeterminism", message, step=self._definition.name)))
 
     def _plan_undo(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any], level: int) -> Undo:
         action = definition_of(self._execution, function, Action)
@@ -185,13 +218,13 @@ class Builder(Awaited, Generic[R_co]):
     def _deadline(self, run: Run) -> int:
         return self._expires_at if self._expires_in is None else run.head.clock + self._expires_in
 
-    def launch(self, run: Run, step: Step, retry: int) -> None:
+    def launch(self, run: Run, step: Any, retry: int) -> None:
         raise NotImplementedError
 
-    def value(self, declared: Step) -> R_co:
+    def value(self, declared: Undoable) -> R_co:
         """What the settled step returns or raises."""
         execution = self._execution
-        step = declared if declared.final == declared.number else execution.run.step(declared.final)
+        step = declared if declared.final == declared.number else execution.run.step(declared.final, Undoable)
         if execution.gated:
             execution.gated.pop(declared.number, None)
         if step.state == COMPLETED:
@@ -224,7 +257,7 @@ class ActionStep(Builder[R_co]):
         """Returns the fallback instead of raising."""
         return self._tolerate(fallback)
 
-    def launch(self, run: Run, step: Step, retry: int) -> None:
+    def launch(self, run: Run, step: ActionRecord, retry: int) -> None:
         step.deadline = self._deadline(run)
         actions.begin(run, step)
 
@@ -232,6 +265,7 @@ class ActionStep(Builder[R_co]):
 class ChildStep(Builder[R_co]):
     _defined_as = Workflow
     _definition: Workflow
+    _started = False  # by `start`, and so not awaited until its handle is
     _id: str | None = None
     _close_policy: str | None = None
     _tags: Mapping[str, str] = MappingProxyType({})
@@ -260,7 +294,9 @@ class ChildStep(Builder[R_co]):
 
     async def start(self) -> Handle[R_co]:
         """Starts the child and gives a handle at once, to await later."""
+        self._started = True
         step = self.declare()
+        assert isinstance(step, ChildRecord)
         self._execution.check_bytes()
         return Handle(self._execution, step, self.value)
 
@@ -268,9 +304,10 @@ class ChildStep(Builder[R_co]):
         if (depth := children.depth(run) + 1) > run.tx.settings.max_child_depth:
             raise run.tx.settings.exceeded("max_child_depth", "levels of children", depth)
 
-    def launch(self, run: Run, step: Step, retry: int) -> None:
-        step.key = f"{self._id}.{retry + 1}" if self._id and retry else self._id
-        step.close_policy = self._close_policy
+    def launch(self, run: Run, step: ChildRecord, retry: int) -> None:
+        step.awaited = step.awaited or not self._started
+        step.run_id = f"{self._id}.{retry + 1}" if self._id and retry else self._id
+        step.close_policy = self._close_policy or ""
         if self._tags:  # they go out with its start
             run.head.weight += sum(len(key) + len(value) for key, value in self._tags.items())
         children.begin(run, step, self._definition, self._tags, self._deadline(run))

@@ -6,8 +6,19 @@ from collections.abc import Mapping
 import msgspec
 
 from sagastream.processors.catalog import Workflow
-from sagastream.processors.runs.records import ABANDONED, CANCELLED, COMPLETED, FAILED, Step
+from sagastream.processors.runs import clock, executions, listing
+from sagastream.processors.runs.records import QUIET, Flags, Head
 from sagastream.processors.runs.run import Run, brief
+from sagastream.processors.runs.steps import (
+    ABANDONED,
+    CANCELLED,
+    COMPLETED,
+    FAILED,
+    SETTLING,
+    UNLISTED,
+    UNRESOLVED,
+    ChildRecord,
+)
 from sagastream.processors.tx import to_json
 from sagastream.schemas.errors import Failure, decode_failure
 from sagastream.schemas.messages import NULL, ChildReport, Close, ParentLink, Start
@@ -21,7 +32,7 @@ def incarnation(parent_incarnation: str, step: int) -> str:
     return hashlib.blake2b(f"{parent_incarnation}-{step}".encode(), digest_size=12).hexdigest()
 
 
-def begin(run: Run, step: Step, workflow: Workflow, tags: Mapping[str, str], deadline: int) -> None:
+def begin(run: Run, step: ChildRecord, workflow: Workflow, tags: Mapping[str, str], deadline: int) -> None:
     """Everything that the child takes from its definition and its parent is read here, once."""
     head, catalog = run.head, run.catalog
     timeout = catalog.timeout if workflow.timeout is None else workflow.timeout
@@ -34,14 +45,14 @@ def begin(run: Run, step: Step, workflow: Workflow, tags: Mapping[str, str], dea
         workflow.connection or head.connection,
         workflow.queue or head.queue,
     )
-    step.key = step.key or f"{workflow.name}-{incarnation(head.incarnation, step.number)}"
+    step.run_id = step.run_id or f"{workflow.name}-{incarnation(head.incarnation, step.number)}"
     step.close_policy = step.close_policy or workflow.close_policy or catalog.close_policy
-    step.attempt, step.unreported = 1, (1,)
+    step.in_flight = True
     assert step.args is not None
     run.tx.send(
         Start(
             workflow.name,
-            step.key,
+            step.run_id,
             msgspec.Raw(step.args),
             version=workflow.version,
             tags={**workflow.tags, **tags},
@@ -57,56 +68,75 @@ def depth(run: Run) -> int:
     return run.head.parent.depth if run.head.parent else 0
 
 
-def close(run: Run, step: Step, *, wait: bool, plain_cancel: bool = False) -> None:
+def await_(run: Run, declared: ChildRecord) -> None:
+    """The parent's code waits for a child that it started earlier."""
+    latest = run.step(declared.retries.latest or declared.number, ChildRecord) if declared.retries else declared
+    declared.awaited = latest.awaited = True
+    clock.follow_child(run, latest)
+
+
+def close(run: Run, step: ChildRecord, *, wait: bool, plain_cancel: bool = False) -> None:
     """Applies the close policy. With `wait` the parent is undoing its work, so the child's must not stay either.
 
     A closed child's step then stays open until its report comes. Whether the close or the child's own end came first,
     there is exactly one final report, and it says which side owes the undo.
     """
-    run.change(step)
-    status = _ENDS_AS.get(step.close_policy or "")
+    status = _ENDS_AS.get(step.close_policy)
     if status is None:
         step.disowned = wait
         run.end(step, ABANDONED, Failure("Abandoned", "the parent closed, and left the child running"))
         return
     if not step.stopping:
         step.stopping = True
-        assert step.key is not None
+        assert step.run_id is not None
         compensate = not plain_cancel or status == FAILED
-        run.tx.send(Close(step.key, incarnation(run.head.incarnation, step.number), status, compensate))
+        run.tx.send(Close(step.run_id, incarnation(run.head.incarnation, step.number), status, compensate))
         _emit(run, "child.closed", step, policy=step.close_policy)
     if not wait:
         run.end(step, CANCELLED, Failure("Closed", "the parent closed"))
 
 
-def receive(run: Run, step: Step, report: ChildReport) -> None:
-    run.change(step)
-    step.child_unresolved = report.unresolved
-    if not step.unreported or not report.status:
+def receive(run: Run, step: ChildRecord, report: ChildReport) -> None:
+    step.below = UNLISTED if not report.unresolved else SETTLING if report.settling else UNRESOLVED
+    step.undoing, step.stalled = report.undoing, report.stalled
+    clock.follow_child(run, step)
+    if not step.in_flight or not report.status:
+        listing.relist(run, step)
         return
-    step.unreported, step.tick = (), run.tick()
-    error = None
-    if report.status == COMPLETED:
+    step.in_flight, step.reported = False, run.tick()
+    error, completed = None, report.status == COMPLETED
+    if completed:
         run.keep_result(step, bytes(report.value))
         _emit(run, "child.completed", step)
     else:
         error = decode_failure(report.value)
         _emit(run, "child.failed", step, status=report.status, error=brief(error))
     if report.status == REFUSED:
-        step.attempt = 0
-    if not step.ended:
+        step.run_id = None
+    if step.ended:
+        run.hear(step, executions.SUCCEEDED if completed else executions.REFUSED)
+    else:
         run.end(step, FAILED if report.status == REFUSED else report.status, error)
 
 
+def flags(head: Head) -> Flags:
+    blocked = not head.ended and (head.blocked is not None or head.blocked_steps > 0)
+    if not head.unresolved:
+        return Flags(blocked, stalled=bool(head.stopped)) if blocked or head.stopped else QUIET
+    undoing = head.closing is not None and head.open > head.blocked_steps
+    return Flags(blocked, True, sum(head.unresolved.values()) == head.settling, undoing, bool(head.stopped))
+
+
 def report(run: Run) -> None:
-    """Tells the parent how the child ended, if it has, and whether it has unresolved steps."""
+    """Tells the parent how the child ended, if it has, and what else bears on the parent."""
     head = run.head
-    if head.parent is not None:
+    if (link := head.parent) is not None:
         status = head.closing if head.ended and head.closing else ""
         value = msgspec.Raw(head.result or to_json(head.error)) if status else NULL
-        link = head.parent
-        run.tx.send(ChildReport(link.run_id, link.incarnation, link.step, status, bool(head.unresolved), value))
+        it = flags(head)
+        about = link.run_id, link.incarnation, link.step
+        run.tx.send(ChildReport(*about, status, it.unresolved, value, it.settling, it.undoing, it.stalled))
 
 
-def _emit(run: Run, kind: str, step: Step, **more: object) -> None:
-    run.emit(kind, {"step": step.number, "workflow": step.name, "child": step.key, **more})
+def _emit(run: Run, kind: str, step: ChildRecord, **more: object) -> None:
+    run.emit(kind, {"step": step.number, "workflow": step.name, "child": step.run_id, **more})

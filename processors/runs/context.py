@@ -12,8 +12,8 @@ from typing_extensions import TypeForm
 from sagastream.processors.catalog import FailurePolicy, Version, one_of
 from sagastream.processors.runs.builders import ActionStep, Builder, ChildStep
 from sagastream.processors.runs.execution import SUSPEND, Continued, Execution, Group
-from sagastream.processors.runs.records import PARALLEL, Block
 from sagastream.processors.runs.signals import check_awaited
+from sagastream.processors.runs.steps import BlockRecord, Undoable
 from sagastream.processors.runs.values import recorded_value
 from sagastream.processors.runs.waits import First, SignalWait, Sleep, Wait
 from sagastream.schemas.durations import Duration, moment
@@ -156,7 +156,7 @@ class Context:
         execution = self._execution
         execution.check_alive()
         if execution.replaying:
-            execution.recorded("continue_as_new", "")
+            execution.stop(execution.mismatch("asks for continue_as_new"))
         execution.check_all_awaited()
         workflow = execution.run.catalog.workflow(execution.workflow.name)
         data = workflow.signature.encode(workflow.signature.bind(args, kwargs))
@@ -176,12 +176,12 @@ class _Parallel:
         for builder in builders:
             builder.prepare()
         name = f"of {len(builders)}"
-        block = execution.recorded(PARALLEL, name)
+        block = execution.recorded(BlockRecord, name)
         new = block is None
         if block is None:
             execution.check_history(len(builders) + 1)
-            block = execution.record(PARALLEL, name)
-            block.members = Block(len(builders), self._fail_fast, len(builders))
+            block = execution.record(BlockRecord, name)
+            block.size, block.fail_fast, block.pending = len(builders), self._fail_fast, len(builders)
         numbers = []
         for builder in builders:
             numbers.append(builder.declare(block.number).number)
@@ -189,11 +189,11 @@ class _Parallel:
                 execution.check_bytes()
         while not block.ended:
             yield SUSPEND
-            block = execution.run.step(block.number)
-        assert block.members is not None
-        if failed := block.members.failed:
-            builders[failed - numbers[0]].value(execution.run.step(failed))
-        return tuple(each.value(execution.run.step(number)) for each, number in zip(builders, numbers, strict=True))
+            block = execution.run.step(block.number, BlockRecord)
+        if failed := block.failed:
+            builders[failed - numbers[0]].value(execution.run.step(failed, Undoable))
+        steps = (execution.run.step(number, Undoable) for number in numbers)
+        return tuple(each.value(step) for each, step in zip(builders, steps, strict=True))
 
 
 class _Log(logging.LoggerAdapter):  # type: ignore[type-arg]

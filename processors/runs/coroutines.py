@@ -1,4 +1,4 @@
-"""A partition's cache of live coroutines. A run that isn't in it is replayed from its history."""
+"""A pod's cache of live coroutines. A run that isn't in it is replayed from its history."""
 
 from collections import OrderedDict
 
@@ -6,6 +6,8 @@ from sagastream.processors.runs.context import Context
 from sagastream.processors.runs.execution import Blocked, Execution, Verdict
 from sagastream.processors.runs.guard import start_watchdog
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import StartRecord
+from sagastream.processors.tx import Tx
 from sagastream.schemas.errors import Failure, Refusal, UsageError
 
 
@@ -42,8 +44,9 @@ class Coroutines:
             self._bytes -= execution.weight
             execution.close()
 
-    def close(self) -> None:
-        for run_id in list(self._live):
+    def drop(self, tx: Tx) -> None:
+        """Evicts the runs of one partition."""
+        for run_id in [run_id for run_id, execution in self._live.items() if execution.run.tx is tx]:
             self.evict(run_id)
 
 
@@ -51,10 +54,8 @@ def begin(run: Run, kind: type[Execution] = Execution) -> Execution | Blocked:
     head = run.head
     workflow = run.catalog.workflows.get(head.workflow, {}).get(head.version)
     if workflow is None:
-        version = "" if head.version is None else f" of version {head.version!r}"
-        return Blocked(Failure("NotDeployed", f"this code has no workflow {head.workflow!r}{version}"))
-    args = run.step(head.first).args
-    assert args is not None
+        return Blocked(Failure("NotDeployed", _missing(run)))
+    args = run.step(head.first, StartRecord).args
     try:
         values = workflow.signature.decode(args)
     except (Refusal, UsageError) as error:
@@ -63,3 +64,16 @@ def begin(run: Run, kind: type[Execution] = Execution) -> Execution | Blocked:
     execution.weight += len(args)
     execution.coroutine = workflow.signature.call(workflow.function, values, Context(execution))
     return execution
+
+
+def _missing(run: Run) -> str:
+    name, version = run.head.workflow, run.head.version
+    options = f"name={name!r}" if version is None else f"name={name!r}, version={version!r}"
+    if not (known := run.catalog.workflows.get(name)):
+        return f"this code has no workflow {name!r}: register it with @app.workflow({options})"
+    needed, *others = ("no version" if each is None else f"version {each!r}" for each in (version, *known))
+    return (
+        f"the run started on workflow {name!r} with {needed}, and this code has it only with {', '.join(others)}. "
+        f"Until such runs have ended, also register it with @app.workflow({options}), before the newer version. "
+        "One function can take both decorators"
+    )

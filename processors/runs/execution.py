@@ -4,16 +4,19 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import Coroutine
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from sagastream.processors.catalog import Workflow
 from sagastream.processors.runs import retries
+from sagastream.processors.runs.digests import Differences
 from sagastream.processors.runs.guard import FOREIGN_AWAIT, Spinning, guarded
-from sagastream.processors.runs.records import Step
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import Step
 from sagastream.schemas.errors import Failure, Halted, InvalidInput, Refusal, UsageError
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.payloads import Codec
+
+S = TypeVar("S", bound=Step)
 
 logger = logging.getLogger("sagastream.runs")
 
@@ -64,6 +67,7 @@ class Execution:
         "busy",
         "coroutine",
         "dead",
+        "differences",
         "forgotten",
         "gated",
         "group",
@@ -89,6 +93,7 @@ class Execution:
         self.unawaited: dict[int, str] = {}  # how each `Awaited` was written, by its id
         self.forgotten: str | None = None
         self.gated: dict[int, retries.Retriable] = {}
+        self.differences: Differences | None = None
         self.busy = False  # inside a side effect
         self.dead = False  # its calls of `ctx` raise GeneratorExit, so nothing more is recorded
         self.verdict: Verdict | None = None
@@ -138,7 +143,7 @@ class Execution:
 
     def _returned(self, value: object) -> Verdict:
         if self.replaying:
-            return self._mismatch("returns")
+            return self.mismatch("returns")
         try:
             self.check_all_awaited()
             result = self.workflow.signature.result.encode(value)
@@ -150,7 +155,7 @@ class Execution:
 
     def _raised(self, error: BaseException) -> Verdict:
         failure = Failure.of(error)
-        return self._mismatch(f"raises {failure}", failure.traceback) if self.replaying else Raised(failure)
+        return self.mismatch(f"raises {failure}", failure.traceback) if self.replaying else Raised(failure)
 
     def check_all_awaited(self) -> None:
         if call := self.forgotten or next(iter(self.unawaited.values()), None):
@@ -162,7 +167,7 @@ class Execution:
         if self.busy:
             raise UsageError("ctx can't be used inside a side effect or a `when`: call it from the workflow itself")
 
-    def recorded(self, kind: str, name: str) -> Step | None:
+    def recorded(self, kind: type[S], name: str) -> S | None:
         """The step that this call made before, or None once the history is used up."""
         if self.dead or self.busy:
             self.check_alive()
@@ -171,30 +176,30 @@ class Execution:
                 self.stop(Raised(Failure.of(_never_awaited(self.forgotten))))
             return None
         step = self._next_recorded()
-        if step.name != name or step.kind != kind:
-            self.stop(self._mismatch(f"asks for {kind} {name}".rstrip()))
+        if step.name != name or type(step) is not kind:
+            self.stop(self.mismatch(f"asks for {kind.kind} {name}".rstrip()))
         self.position += 1
         return step
 
     def _next_recorded(self) -> Step:
-        while (step := self.run.step(self.position)).of:
+        while (step := self.run.step(self.position, Step)).of:
             self.position += 1
         return step
 
-    def _mismatch(self, instead: str, traceback: str = "") -> Blocked:
+    def mismatch(self, instead: str, traceback: str = "") -> Blocked:
         step = self._next_recorded()
         recorded = f"{step.kind} {step.name}".rstrip()
         message = f"step {step.number} was recorded as {recorded}, but the code now {instead}"
         return Blocked(Failure("NonDeterminism", message, traceback, step=step.name))
 
-    def record(self, kind: str, name: str, args: bytes | None = None) -> Step:
+    def record(self, kind: type[S], name: str, weight: int = 0) -> S:
         run = self.run
         head, limit = run.head, run.tx.settings.max_history
         if head.count - head.first >= limit // 10:
             self.check_history(1)
             if head.count - head.first == limit // 10:
                 logger.warning("run %s has %d history entries; use ctx.continue_as_new", run.id, limit // 10)
-        step = run.add(kind, name, args)
+        step = run.add(kind, name, weight)
         self.position = head.reached = head.count
         return step
 
@@ -214,10 +219,10 @@ class Execution:
             self.stop(Raised(Failure.of(too_much)))
 
     def decode(self, step: Step, codec: Codec) -> Any:
-        assert step.result is not None
-        self.weight += len(step.result)
+        result = self.run.result_of(step)
+        self.weight += len(result)
         try:
-            return codec.decode(step.result)
+            return codec.decode(result)
         except InvalidInput as error:
             message = f"the value recorded at step {step.number} ({step.kind} {step.name}) doesn't fit the code"
             self.stop(Blocked(Failure("UndecodableValue", f"{message}: {error}", step=step.name)))

@@ -1,14 +1,22 @@
 """A run as `info()` and `show` read it, a page of its history at a time."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
 import msgspec
 
-from sagastream.processors.runs import reports, signals
-from sagastream.processors.runs.records import ACTION, CHILD, COMPLETED, INTENT, START, Step
+from sagastream.processors.runs import diagnosis, reports, signals
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import (
+    COMPLETED,
+    SETTLING,
+    ActionRecord,
+    Call,
+    ChildRecord,
+    StartRecord,
+    Step,
+    Undoable,
+)
 from sagastream.processors.tx import to_json
 from sagastream.schemas.durations import moment
 from sagastream.schemas.messages import NULL
@@ -37,6 +45,7 @@ def page(run: Run, position: int) -> RunPage:
         children=[],
         unresolved=[],
         history=[],
+        held=None if position else diagnosis.why_held(run),
     )
     size, following = 0, None
     for at, entry in _entries(run, position):
@@ -51,46 +60,54 @@ def page(run: Run, position: int) -> RunPage:
 def _entries(run: Run, position: int) -> Iterator[tuple[int, HistoryEntry]]:
     head = run.head
     if position >= 0:
-        for number in chain(
-            head.carried[bisect_left(head.carried, position) :], range(max(position, head.first), head.count)
-        ):
-            yield number, _entry(run.step(number))
+        carried = list(takewhile(position.__le__, run.carried()))
+        for number in chain(reversed(carried), range(max(position, head.first), head.count)):
+            yield number, _entry(run, run.step(number, Step))
     for signal in signals.unread(run, ~position):
         shown = _shown(signal.payload)
         yield ~signal.number, HistoryEntry(None, "signal", signal.name, "unread", moment(signal.received), result=shown)
 
 
-def _entry(step: Step) -> HistoryEntry:
-    return HistoryEntry(
+def _entry(run: Run, step: Step) -> HistoryEntry:
+    entry = HistoryEntry(
         step.number,
         step.kind,
         step.name,
         step.state,
         moment(step.started),
         moment(step.ended) if step.ended else None,
-        step.attempt,
-        _shown(step.args if step.kind == START else step.result),
+        step.tries.attempt if isinstance(step, Call) else 0,
+        _shown(step.args if isinstance(step, StartRecord) else step.result),
         step.error,
         step.of or None,
-        step.key if step.kind == CHILD and step.attempt else None,
-        step.undo.action if step.undo else None,
-        _effect(step) if step.kind in (ACTION, INTENT, CHILD) else None,
-        step.listed,
-        step.child_note if step.note is None else step.note,
+        why=diagnosis.why(run, step),
     )
+    if isinstance(step, Undoable):
+        resolution = step.resolution
+        if isinstance(step, ChildRecord):
+            entry.child, entry.attempts = step.run_id, int(step.run_id is not None)
+            resolution = resolution or step.resolution_below
+        if resolution is not None:
+            entry.note, entry.resolved_as = resolution.note, "applied" if resolution.applied else "undone"
+        entry.undo, entry.effect = step.undo.action if step.undo else None, _effect(step)
+        entry.unresolved, entry.settling = bool(step.listed), step.listed == SETTLING
+    return entry
 
 
-def _effect(step: Step) -> str | None:
-    if step.note is not None:
+def _effect(step: Undoable) -> str | None:
+    if step.resolution is not None:
         return "resolved"
     if step.undo is not None and step.undo.state == COMPLETED:
         return "undone"
     if step.result is not None:
         return "applied"
-    if step.child_note is not None and not step.listed:
+    if isinstance(step, ActionRecord):
+        return "unknown" if step.ended and step.tries.doubtful else None
+    assert isinstance(step, ChildRecord)
+    if step.resolution_below is not None and not step.listed:
         return "resolved"
-    return "unknown" if step.ended and step.unreported else None
+    return "unknown" if step.ended and step.in_flight else None
 
 
 def _shown(value: bytes | None) -> msgspec.Raw | None:
-    return msgspec.Raw(value) if value is not None and len(value) <= _SHOWN_BYTES else None
+    return msgspec.Raw(value) if value and len(value) <= _SHOWN_BYTES else None

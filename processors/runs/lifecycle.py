@@ -5,12 +5,14 @@ import hashlib
 import msgspec
 
 from sagastream.processors.catalog import Catalog, Workflow
-from sagastream.processors.runs import children, rollback, signals
-from sagastream.processors.runs.records import CANCELLED, CHILD, COMPENSATION, COMPLETED, START, WAITING, Head, Step
+from sagastream.processors.runs import carrying, children, rollback, signals
+from sagastream.processors.runs.records import Head
 from sagastream.processors.runs.run import Run, brief
+from sagastream.processors.runs.steps import CANCELLED, COMPLETED, WAITING, StartRecord
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas.durations import millis
 from sagastream.schemas.errors import Failure, Refusal, RunConflict
+from sagastream.schemas.intents import stored_as_input
 from sagastream.schemas.limits import check_name, check_payload, check_tags, tag_texts
 from sagastream.schemas.messages import RunEnded, Start
 from sagastream.schemas.runs import Ending
@@ -47,12 +49,18 @@ def create(catalog: Catalog, tx: Tx, run_id: str, start: Start) -> Run:
     head.tags = tags and check_tags(settings, tags)
 
     run = Run(catalog, tx, run_id, head)
-    step = run.add(START, head.workflow, args)
+    step = _add_start(run, args)
     if start.delay is not None and (delay := millis(start.delay)):
-        step.state, step.wake, head.pending = WAITING, tx.now + delay, True
+        step.state, step.deadline, head.pending = WAITING, tx.now + delay, True
     else:
         begin(run, step)
     return run
+
+
+def _add_start(run: Run, args: bytes) -> StartRecord:
+    step = run.add(StartRecord, run.head.workflow, len(args))
+    step.args = args
+    return step
 
 
 def _fingerprint(args: bytes) -> bytes:
@@ -69,11 +77,11 @@ def check_repeat(run: Run, start: Start) -> None:
     args = check_payload(run.tx.settings, "the arguments", bytes(start.args))
     if _fingerprint(args) != head.fingerprint:
         signature = run.catalog.workflow(head.workflow, head.version).signature
-        if signature.decode(signature.normalize(args)) != signature.decode(run.step(0).args or b""):
+        if signature.decode(signature.normalize(args)) != signature.decode(run.step(0, StartRecord).args):
             raise RunConflict(f"run {run.id} exists with other arguments; use another id for another run")
 
 
-def begin(run: Run, step: Step) -> None:
+def begin(run: Run, step: StartRecord) -> None:
     """The start's time has come."""
     head = run.head
     timeout = head.timeout
@@ -82,7 +90,7 @@ def begin(run: Run, step: Step) -> None:
         timeout = run.catalog.timeout if workflow is None or workflow.timeout is None else workflow.timeout
     head.deadline = 0 if timeout is None else run.tx.now + timeout
     # Not `head.count`: the undo of a late success may have been added since, and that is no step of the code's.
-    head.pending, head.reached, run.stirred = False, step.number + 1, True
+    head.pending, head.reached, run.can_resume = False, step.number + 1, True
     run.end(step, COMPLETED)
     if not head.first:
         parent = head.parent and head.parent.run_id
@@ -95,23 +103,11 @@ def begin(run: Run, step: Step) -> None:
 def continue_as_new(run: Run, workflow: Workflow, args: bytes) -> None:
     """Called once the old history's open steps have been stopped. Step numbers go on, so keys stay distinct."""
     head = run.head
-    run.spill()
-    steps = list(run.steps())
-    carried = {step.number for step in steps if _is_unsettled(step)}
-    carried |= {step.of for step in steps if step.number in carried and step.kind == COMPENSATION}
-    carried |= {step.undo.step for step in steps if step.number in carried and step.undo and step.undo.step}
-    for step in steps:
-        if step.number and step.number not in carried:  # the first start stays, to judge repeats by
-            run.drop_step(step.number)
-    head.carried, head.first, head.version = tuple(sorted(carried)), head.count, workflow.version
-    # By way of a timer, so that a workflow that does nothing else can't keep a turn from ending.
-    step = run.add(START, head.workflow, args)
-    step.state, step.wake = WAITING, run.tx.now
-
-
-def _is_unsettled(step: Step) -> bool:
-    left_to_itself = step.kind == CHILD and not step.disowned and not step.stopping
-    return not step.ended or step.listed or (bool(step.unreported) and not left_to_itself)
+    carrying.carry_over(run)
+    head.first, head.version = head.count, workflow.version
+    # By way of an alarm, so that a workflow that does nothing else can't keep a turn from ending.
+    step = _add_start(run, args)
+    step.state, step.alarm = WAITING, run.tx.now
 
 
 def complete(run: Run, result: bytes) -> None:
@@ -172,8 +168,16 @@ def _notify(run: Run) -> None:
     for caller, call in head.watchers:
         tx.tell(caller, call, ending)
     for entity, token in head.entities:
-        tx.send(RunEnded(entity, token, run.id, ending.status, ending.value))
+        tx.send(RunEnded(entity, token, run.id, ending.status, _for_rules(run, ending.value)))
     head.watchers = head.entities = ()
+
+
+def _for_rules(run: Run, value: msgspec.Raw) -> msgspec.Raw:
+    """A decimal is stored as text, and only the workflow's return type tells it from other text."""
+    workflow = run.catalog.workflows.get(run.head.workflow, {}).get(run.head.version)
+    if workflow is None or not run.head.result:
+        return value
+    return msgspec.Raw(stored_as_input(run.head.result, workflow.signature.result))
 
 
 def prune(run: Run) -> None:
@@ -182,7 +186,9 @@ def prune(run: Run) -> None:
     if not signals.forget(run, _PRUNED_AT_ONCE):
         tx.put(f"r{run.id}", head, tx.now)
         return
-    for number in {0, *head.carried, *range(head.first, head.count)}:
+    for number in {0, *run.carried(), *range(head.first, head.count)}:
         if head.count - number > len(head.steps):
             run.drop_step(number)
+    for page in range(head.carried_pages):
+        tx.delete(run.page_key(page))
     tx.delete(f"r{run.id}")

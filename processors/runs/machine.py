@@ -7,22 +7,36 @@ import msgspec
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.holding import Holding
-from sagastream.processors.runs import actions, children, history, lifecycle, progress, reports, rollback, signals
+from sagastream.processors.runs import (
+    actions,
+    children,
+    claims,
+    clock,
+    history,
+    lifecycle,
+    progress,
+    reports,
+    resolving,
+    retries,
+    rollback,
+    signals,
+    undos,
+)
 from sagastream.processors.runs.coroutines import Coroutines
-from sagastream.processors.runs.records import (
-    ACTION,
+from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import (
     BLOCKED,
     CANCELLED,
-    CHILD,
-    COMPENSATION,
     EXPIRED,
     FAILED,
-    INTENT,
-    START,
-    Head,
+    Call,
+    ChildRecord,
+    CompensationRecord,
+    StartRecord,
     Step,
+    Undoable,
+    WaitRecord,
 )
-from sagastream.processors.runs.run import Run
 from sagastream.processors.tx import Tx, to_json
 from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal, RunNotFound
 from sagastream.schemas.limits import REMARK_CHARACTERS, check_name, check_payload
@@ -31,7 +45,7 @@ from sagastream.schemas.messages import (
     ChildReport,
     Claim,
     Close,
-    Grant,
+    Custody,
     Message,
     Outcome,
     ReadRun,
@@ -42,22 +56,22 @@ from sagastream.schemas.messages import (
     Start,
     Watch,
 )
-
-_DELIVERED = (ACTION, INTENT, COMPENSATION)
+from sagastream.state import timers
 
 
 class Runs:
-    prefixes = "rsgic"
+    prefixes = "rsvukgic"
 
-    def __init__(self, catalog: Catalog, tx: Tx, holding: Holding, live_bytes: int) -> None:
+    def __init__(self, catalog: Catalog, tx: Tx, holding: Holding, coroutines: Coroutines) -> None:
         self._catalog = catalog
         self._tx = tx
         self._holding = holding
-        self._coroutines = Coroutines(live_bytes)
+        self._coroutines = coroutines
         self.messages: dict[type[Message], Callable[[str, Any], None]] = {
             Start: self._start,
             Outcome: self._outcome,
             Claim: self._claim,
+            Custody: self._custody,
             ChildReport: self._child_report,
             Close: self._close,
             Signal: self._signal,
@@ -82,8 +96,7 @@ class Runs:
         self.messages[type(message)](key, message)
 
     def find(self, run_id: str) -> Run | None:
-        head = self._tx.get(f"r{run_id}", Head)
-        return None if head is None else Run(self._catalog, self._tx, run_id, head)
+        return Run.load(self._catalog, self._tx, run_id)
 
     def _open(self, run_id: str) -> Run:
         run = self.find(run_id)
@@ -120,42 +133,42 @@ class Runs:
         else:
             self._tx.send(RunEnded(start.entity or "", start.token or "", run_id, FAILED, failure))
 
-    def _addressed(self, message: Outcome | Claim | ChildReport) -> tuple[Run | None, Step | None]:
+    def _addressed(self, message: Outcome | Claim | Custody | ChildReport) -> Run | None:
         run = self.find(message.run_id)
-        if run is None or run.head.incarnation != message.incarnation:
-            return None, None
-        return run, run.find(message.step)
+        return run if run is not None and run.head.incarnation == message.incarnation else None
+
+    @staticmethod
+    def _call(run: Run, message: Outcome | Claim | Custody) -> Call | None:
+        step = retries.heir_of(run, run.find(message.step), message.delivery)
+        return step if isinstance(step, Call) else None
 
     def _outcome(self, run_id: str, outcome: Outcome) -> None:
-        run, step = self._addressed(outcome)
+        run = self._addressed(outcome)
         if run is None:
             raise InvalidInput(f"this outcome is for a run {run_id!r:.200} that doesn't exist, or has been pruned")
-        if step is not None and step.kind in _DELIVERED:
+        if (step := self._call(run, outcome)) is not None:
             if self._tx.source is not None:
                 check_payload(self._tx.settings, "the outcome", bytes(outcome.value))
-            self._apply(run, step, actions.report, outcome)
+            actions.report(run, step, outcome)
+            progress.advance(run, self._coroutines)
 
-    def _child_report(self, run_id: str, report: ChildReport) -> None:
-        run, step = self._addressed(report)
-        if run is not None and step is not None and step.kind == CHILD:
-            self._apply(run, step, children.receive, report)
+    def _custody(self, run_id: str, custody: Custody) -> None:
+        if (run := self._addressed(custody)) is not None and (step := self._call(run, custody)) is not None:
+            actions.note_custody(run, step, custody)
+            progress.advance(run, self._coroutines)
 
     def _claim(self, run_id: str, claim: Claim) -> None:
-        run, step = self._addressed(claim)
-        if run is None or step is None:
-            self._tx.reply(claim, Grant("drop"))
-        else:
-            self._tx.reply(claim, self._apply(run, step, actions.claim, claim))
+        grant = claims.DROP
+        if (run := self._addressed(claim)) is not None and (step := self._call(run, claim)) is not None:
+            grant = claims.answer(run, step, claim)
+            if grant is not claims.WAIT:  # which changes nothing, and is asked again and again
+                progress.advance(run, self._coroutines)
+        self._tx.reply(claim, grant)
 
-    def _apply(self, run: Run, step: Step, change: Callable[[Run, Step, Any], object], message: Message) -> object:
-        had_ended, had_result = step.ended, step.result is not None
-        answer = change(run, step, message)
-        if had_ended:
-            progress.reconsider(run, step, had_result=had_result)
-        elif step.kind == CHILD and not step.ended:
-            rollback.relist(run, step)
-        progress.advance(run, self._coroutines)
-        return answer
+    def _child_report(self, run_id: str, report: ChildReport) -> None:
+        if (run := self._addressed(report)) is not None and isinstance(step := run.find(report.step), ChildRecord):
+            children.receive(run, step, report)
+            progress.advance(run, self._coroutines)
 
     def _close(self, run_id: str, close: Close) -> None:
         run = self.find(run_id)
@@ -178,12 +191,15 @@ class Runs:
 
     def _resume(self, run_id: str, resume: Resume) -> None:
         run = self._open(run_id)
-        self._tx.reply(resume, bool(run.head.unresolved) or run.head.status == "blocked")
+        head = run.head
+        self._tx.reply(resume, bool(head.unresolved) or head.status == "blocked" or head.misfit is not None)
         if not signals.repeats(run, "resume", resume.id):
+            if head.misfit is not None:
+                run.judged_from = 0
             self._unblock(run)
-            if run.head.blocked_steps:
+            if head.blocked_steps:
                 for step in run.open_steps():
-                    if step.state == BLOCKED:
+                    if step.state == BLOCKED and isinstance(step, Call):
                         actions.deliver(run, step)
             rollback.resume(run)
             progress.advance(run, self._coroutines)
@@ -191,7 +207,7 @@ class Runs:
     def _resolve(self, run_id: str, resolve: Resolve) -> None:
         run = self._open(run_id)
         if not signals.repeats(run, "resolve", resolve.id):
-            rollback.resolve(run, resolve.step, resolve.note[:REMARK_CHARACTERS])
+            resolving.resolve(run, resolve)
             progress.advance(run, self._coroutines)
         self._tx.reply(resolve)
 
@@ -212,40 +228,63 @@ class Runs:
             return run, list(run.head.steps)
         number, _, run_id = record_key[1:].partition(":")
         run = self._open(run_id)
-        return run, [run.step(int(number))]
+        return run, [run.step(int(number), Step)]
 
     def wake(self, record_key: str) -> None:
+        # Only what was due by the record's own time: the input may not be applied beyond that.
+        record = self._tx.schedule_of(record_key.encode())
+        assert record is not None
+        due, is_alarm = timers.time_of(record.due)
         run, steps = self._owner(record_key)
-        head = run.head
-        # Only what was due by the record's own time: the partition's input may not be applied beyond that.
-        due = head.due if record_key[0] == "r" else steps[0].due
-        if head.ended and not head.open and not head.unresolved:
-            lifecycle.prune(run)
-            return
-        if record_key[0] == "r" and 0 < head.deadline <= due:
-            rollback.begin(run, EXPIRED, Failure("RunExpired", "the run expired: its timeout passed"))
+        head, stopped = run.head, clock.is_stopped(run.head)
+        if record_key[0] == "r" and not is_alarm:
+            if head.ended and not head.open and not head.unresolved:
+                lifecycle.prune(run)
+                return
+            if 0 < head.deadline <= due and not stopped:
+                self._time_out(run)
         for step in steps:
-            if 0 < step.wake <= due:
-                self._wake_step(run, step)
+            if not is_alarm and 0 < step.deadline <= due and not (stopped and step.expires):
+                self._deadline(run, step)
+            elif 0 < step.alarm <= due:
+                self._alarm(run, step)
         progress.advance(run, self._coroutines)
 
-    def _wake_step(self, run: Run, step: Step) -> None:
-        if step.kind in _DELIVERED:
-            actions.wake(run, step)
-        elif step.kind == START:
+    @staticmethod
+    def _time_out(run: Run) -> None:
+        if (misfit := run.head.misfit) is not None:
+            run.head.blocked = misfit.why
+        else:
+            rollback.begin(run, EXPIRED, Failure("RunExpired", "the run expired: its timeout passed"))
+
+    @staticmethod
+    def _deadline(run: Run, step: Step) -> None:
+        if isinstance(step, Call):
+            actions.expire(run, step)
+        elif isinstance(step, StartRecord):
             lifecycle.begin(run, step)
-        else:  # a wait, which its workflow's code ends
-            step.wake, step.tick, run.stirred = 0, run.tick(), True
-            run.change(step)
+        elif isinstance(step, WaitRecord):  # its workflow's code ends it
+            step.deadline, step.fired, run.can_resume = 0, run.tick(), True
             if step.of:
                 run.head.asking += (step.number,)
+
+    @staticmethod
+    def _alarm(run: Run, step: Step) -> None:
+        if isinstance(step, StartRecord):
+            lifecycle.begin(run, step)
+        elif isinstance(step, Undoable) and step.ended:
+            undos.settle(run, step)
+        elif isinstance(step, CompensationRecord) and not step.tries.attempt:
+            undos.review(run, run.step(step.of, Undoable))
+        elif isinstance(step, Call):
+            actions.ring(run, step)
 
     def recover(self, record_key: str) -> None:
         run, steps = self._owner(record_key)
         if record_key[0] == "r":
             self._unblock(run)
         for step in steps:
-            if not step.ended and step.kind in _DELIVERED:
+            if isinstance(step, Call):
                 actions.recover(run, step)
         progress.advance(run, self._coroutines)
 
@@ -253,14 +292,14 @@ class Runs:
         """Runs a run's code against its history now, instead of when something next happens to it."""
         run = self._open(record_key[1:])
         if not run.head.closing and run.head.blocked is None:
-            run.stirred = True
+            run.can_resume = True
             progress.advance(run, self._coroutines)
 
     @staticmethod
     def _unblock(run: Run) -> None:
-        if run.head.blocked is not None:
-            run.head.blocked, run.stirred, run.republish = None, True, True
+        if run.head.blocked is not None or run.head.misfit is not None:
+            run.head.blocked, run.can_resume, run.republish = None, True, True
 
     def close(self) -> None:
-        self._coroutines.close()
+        self._coroutines.drop(self._tx)
         self._tx.stats.attention.pop(self._tx.partition, None)

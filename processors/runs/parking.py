@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from sagastream.processors.runs.records import Step
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import SignalRecord
 from sagastream.state.store import Stored
 
 
@@ -14,12 +14,11 @@ class _Queue(Stored, kw_only=True):
     next: str
 
 
-def park(run: Run, wait: Step) -> None:
+def park(run: Run, wait: SignalRecord) -> None:
     name = wait.name
     if (queue := run.tx.get(_key(run, name), _Queue)) is not None:
-        last = run.step(queue.last)
-        last.link = queue.last = wait.number
-        run.change(last)
+        last = run.step(queue.last, SignalRecord)
+        last.behind = queue.last = wait.number
         run.tx.put(_key(run, name), queue)
         return
     run.tx.put(_key(run, name), _Queue(first=wait.number, last=wait.number, previous=name, next=name))
@@ -31,12 +30,12 @@ def park(run: Run, wait: Step) -> None:
     run.republish = True
 
 
-def unpark(run: Run, wait: Step, state: str) -> None:
+def unpark(run: Run, wait: SignalRecord, state: str) -> None:
     run.end(wait, state)
     name = wait.name
     queue = _queue(run, name)
-    while queue.first and (first := run.step(queue.first)).ended:
-        queue.first = first.link
+    while queue.first and (first := run.step(queue.first, SignalRecord)).ended:
+        queue.first = first.behind
     if queue.first:
         run.tx.put(_key(run, name), queue)
         return
@@ -47,16 +46,16 @@ def unpark(run: Run, wait: Step, state: str) -> None:
     run.republish = True
 
 
-def front(run: Run, name: str) -> Step | None:
+def front(run: Run, name: str) -> SignalRecord | None:
     queue = run.tx.get(_key(run, name), _Queue)
-    return None if queue is None else run.step(queue.first)
+    return None if queue is None else run.step(queue.first, SignalRecord)
 
 
 def ask_about(run: Run, signal_names: Iterable[str]) -> None:
     """Has `retry_on_signal` look at these names. It is noted in the head, since the run's code may be blocked."""
     if waits := tuple(wait.number for name in signal_names if (wait := front(run, name))):
         run.head.asking += waits
-        run.stirred = True
+        run.can_resume = True
 
 
 def names(run: Run) -> Iterator[str]:

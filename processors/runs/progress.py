@@ -1,10 +1,19 @@
-"""After a message has changed a run: acts on each step that ended, and takes the run as far as it can go."""
+"""After a message has changed a run: acts on what has happened to its steps, and takes the run as far as it can go."""
 
-from sagastream.processors.runs import lifecycle, parallel, reports, retries, rollback
+from sagastream.processors.runs import clock, lifecycle, listing, parallel, reports, retries, rollback, undos
 from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.processors.runs.execution import Blocked, Continued, Raised, Returned, Verdict
-from sagastream.processors.runs.records import ACTION, CHILD, COMPENSATION, COMPLETED, FAILED, INTENT, Step
+from sagastream.processors.runs.executions import MAY_HAVE_ACTED
 from sagastream.processors.runs.run import Run, brief
+from sagastream.processors.runs.steps import (
+    COMPLETED,
+    FAILED,
+    ActionRecord,
+    ChildRecord,
+    CompensationRecord,
+    Step,
+    Undoable,
+)
 
 
 def advance(run: Run, coroutines: Coroutines) -> None:
@@ -12,14 +21,17 @@ def advance(run: Run, coroutines: Coroutines) -> None:
     while True:
         if run.just_ended:
             _take_endings(run)
-        if head.closing is None:
-            if not run.stirred or head.blocked is not None or head.reached <= head.first:
+        if run.late_news:
+            _reconsider(run, *run.late_news.pop(0))
+        elif head.closing is None:
+            if not run.can_resume or head.blocked is not None or head.reached <= head.first:
                 break
-            run.stirred = False
+            run.can_resume = False
             if (verdict := coroutines.resume(run)) is not None:
                 _obey(run, verdict)
         elif not head.cursor or head.open or not rollback.unwind(run):
             break
+    clock.keep_time(run)
     if head.closing is not None and not head.ended:
         coroutines.evict(run.id)
         if not head.cursor:
@@ -44,44 +56,45 @@ def _obey(run: Run, verdict: Verdict) -> None:
 
 def _take_endings(run: Run, leaving: bool = False) -> None:
     for step in run.just_ended:  # which may grow meanwhile
-        if step.kind in (ACTION, INTENT, CHILD):
+        if isinstance(step, Undoable):
             _step_ended(run, step, run.head.closing is None and not leaving)
-        elif step.kind == COMPENSATION:
-            step.args = None
-            rollback.undo_ended(run, step)
-            if step.block:
+        elif isinstance(step, CompensationRecord):
+            if (again := undos.ended(run, step)) is not None:
+                again.block = step.block
+            elif step.block:
                 parallel.undo_ended(run, step)
     run.just_ended.clear()
 
 
-def _step_ended(run: Run, step: Step, goes_on: bool) -> None:
-    if step.kind != CHILD:
-        payload = {"step": step.number, "action": step.name, "attempt": step.attempt}
+def _step_ended(run: Run, step: Undoable, goes_on: bool) -> None:
+    if isinstance(step, ActionRecord):
+        payload = {"step": step.number, "action": step.name, "attempt": step.tries.attempt}
         if step.state == COMPLETED:
             run.emit("action.completed", payload)
         else:
             step.disowned = True
             run.emit("action.failed", payload | {"error": brief(step.error)})
-    if step.state != COMPLETED or step.child_unresolved or step.listed:
-        rollback.relist(run, step)
+            listing.relist(run, step)
+    elif isinstance(step, ChildRecord):
+        clock.follow_child(run, step)
+        listing.relist(run, step)
     if not goes_on:
         step.args = None
-    elif step.retries_left and retries.may_retry(step):
+    elif step.retries is not None and retries.may_retry(step):
         run.head.asking += (step.number,)
-        run.stirred = True
+        run.can_resume = True
     else:
         parallel.settle(run, step)
 
 
-def reconsider(run: Run, step: Step, *, had_result: bool) -> None:
+def _reconsider(run: Run, step: Step, news: str, first_success: bool) -> None:
     """News has come of a step that had already ended."""
-    succeeded = step.result is not None and not had_result
-    if step.kind == COMPENSATION:
-        if succeeded:
-            rollback.undo_ended(run, step)
-        return
-    if succeeded:
-        if step.kind != CHILD:
+    if isinstance(step, CompensationRecord):
+        if first_success:
+            undos.ended(run, step)
+    elif isinstance(step, Undoable):
+        if first_success:
             run.emit("action.completed", {"step": step.number, "action": step.name, "late": True})
-        rollback.late_success(run, step)
-    rollback.relist(run, step)
+        if news in MAY_HAVE_ACTED:
+            undos.step_acted(run, step, news)
+        undos.review(run, step)

@@ -32,7 +32,9 @@ def _status(head: Head) -> str:
 
 
 def error_of(head: Head) -> Failure | None:
-    return (head.blocked or head.step_blocker) if head.status == "blocked" else head.error
+    if head.status == "blocked":
+        return head.blocked or head.step_blocker
+    return head.misfit.why if head.misfit else head.error
 
 
 def awaiting(run: Run) -> list[str]:
@@ -45,18 +47,17 @@ def awaiting(run: Run) -> list[str]:
 def publish(run: Run) -> None:
     """Writes the run's row if a column has changed."""
     head, tx = run.head, run.tx
-    status = _status(head)
-    if status == head.status and not run.republish:
+    status, before = _status(head), head.published
+    changed, head.status = status != head.status, status
+    if (flags := children.flags(head)) is not before and flags != before:
+        head.published = flags
+        count(tx, flags.blocked - before.blocked, flags.needs_a_person - before.needs_a_person)
+        if flags.blocked > before.blocked:
+            run.emit("run.blocked", {"workflow": head.workflow, "error": brief(error_of(head))})
+        children.report(run)
+    if not changed and not run.republish:
         return
-    head.status = status
     error = error_of(head)
-    if (flags := (status == "blocked", bool(head.unresolved))) != head.published:
-        was, head.published = head.published, flags
-        count(tx, flags[0] - was[0], flags[1] - was[1])
-        if flags[0] > was[0]:
-            run.emit("run.blocked", {"workflow": head.workflow, "error": brief(error)})
-        if flags[1] != was[1]:
-            children.report(run)
     # From the clock, so that it also rises when a later run reuses a pruned id.
     head.row_version = max(head.row_version + 1, head.clock)
     now = moment(head.clock)

@@ -1,23 +1,27 @@
 """`retry_on_signal`: parking a failed step, and running it again as a new step for each signal."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import msgspec
-
-from sagastream.processors.runs import parallel, parking, signals
-from sagastream.processors.runs.records import (
+from sagastream.processors.runs import listing, parallel, parking, signals
+from sagastream.processors.runs.executions import Tries
+from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import (
     ABANDONED,
     CANCELLED,
-    CHILD,
     COMPLETED,
     EXPIRED,
-    SIGNAL,
+    UNRESOLVED,
+    UNTRIED,
     WAITING,
+    ActionRecord,
+    ChildRecord,
+    Retries,
+    SignalRecord,
     Step,
     Undo,
+    Undoable,
 )
-from sagastream.processors.runs.run import Run
 from sagastream.schemas.errors import (
     ActionExpired,
     ActionFailed,
@@ -45,14 +49,14 @@ class Retriable(Protocol):
     @property
     def gate(self) -> Gate | None: ...
 
-    def launch(self, run: Run, step: Step, retry: int) -> None: ...
+    def launch(self, run: Run, step: Any, retry: int) -> None: ...
 
 
 def exception_for(step: Step) -> Raised:
     """What a step that didn't succeed raises in its workflow."""
     error = step.error
     assert error is not None
-    if step.kind == CHILD:
+    if isinstance(step, ChildRecord):
         kind = ChildCancelled if step.state == CANCELLED else ChildExpired if step.state == EXPIRED else ChildFailed
         return kind(f"child {step.name} {step.state}", error)
     if error.code is not None:
@@ -62,37 +66,41 @@ def exception_for(step: Step) -> Raised:
     return (ActionExpired if step.state == EXPIRED else ActionFailed)(f"{step.name} {step.state}", error)
 
 
-def may_retry(step: Step) -> bool:
+def may_retry(step: Undoable) -> bool:
     """Judged on the record alone. The workflow's own `only` and `when` come after."""
-    if step.state == COMPLETED or not step.retries_left or step.stopping or not step.attempt:
+    if step.state == COMPLETED or step.retries is None or not step.retries.left or step.stopping:
         return False
-    return step.kind != CHILD or not (step.state in (CANCELLED, ABANDONED) or step.child_unresolved)
+    if isinstance(step, ChildRecord):
+        return step.run_id is not None and step.state not in (CANCELLED, ABANDONED) and step.below != UNRESOLVED
+    return True
 
 
 def attend(run: Run, builders: Mapping[int, Retriable]) -> None:
     """Decides about each step that has failed or run out of time, and retries those whose signal has come."""
-    asking = [run.step(number) for number in run.head.asking]
+    asking = [run.step(number, Step) for number in run.head.asking]
     # Users' predicates come before any change, so that one that spins leaves the steps to be asked about again.
-    gates = [None if step.kind == SIGNAL else _gate_for(step, builders[step.of or step.number]) for step in asking]
+    gates = [_gate_for(it, builders[it.of or it.number]) if isinstance(it, Undoable) else None for it in asking]
     run.head.asking = ()
     names: dict[str, None] = {}
     for step, gate in zip(asking, gates, strict=True):
-        wait = step if step.kind == SIGNAL else _park_or_settle(run, step, gate)
+        wait = _park_or_settle(run, step, gate) if isinstance(step, Undoable) else step
         if wait is not None:
             names[wait.name] = None
     for name in names:
         _retry_signalled(run, name, builders)
     for wait in asking:
-        if wait.kind == SIGNAL and not wait.ended and ((failed := run.step(wait.of)).stopping or wait.tick):
-            parking.unpark(run, wait, CANCELLED if failed.stopping else EXPIRED)
-            parallel.settle(run, failed)
+        if isinstance(wait, SignalRecord) and not wait.ended:
+            failed = run.step(wait.of, Undoable)
+            if failed.stopping or wait.fired:
+                parking.unpark(run, wait, CANCELLED if failed.stopping else EXPIRED)
+                parallel.settle(run, failed)
     parking.ask_about(run, (name for name in names if signals.peek(run, name)))  # it is for the next in line
 
 
 def _retry_signalled(run: Run, name: str, builders: Mapping[int, Retriable]) -> None:
     while (signal := signals.peek(run, name)) and (wait := parking.front(run, name)):
-        failed = run.step(wait.of)
-        if failed.stopping or 0 < wait.tick < signal.tick:
+        failed = run.step(wait.of, Undoable)
+        if failed.stopping or 0 < wait.fired < signal.tick:
             break
         signals.consume(run, signal)
         run.keep_result(wait, signal.payload)
@@ -100,21 +108,20 @@ def _retry_signalled(run: Run, name: str, builders: Mapping[int, Retriable]) -> 
         _retry(run, failed, builders[failed.of or failed.number])
 
 
-def _park_or_settle(run: Run, failed: Step, gate: Gate | None) -> Step | None:
+def _park_or_settle(run: Run, failed: Undoable, gate: Gate | None) -> SignalRecord | None:
     """Gives the wait, if it parks the step."""
     if gate is None or failed.stopping:
         parallel.settle(run, failed)
         return None
-    wait = run.add(SIGNAL, gate.signal)
-    wait.of, wait.state = failed.number, WAITING
-    wait.wake = 0 if gate.wait is None else run.tx.now + gate.wait
-    failed.gate = wait.number
-    run.change(failed)
+    wait = run.add(SignalRecord, gate.signal)
+    wait.of, wait.state, wait.times_out = failed.number, WAITING, True
+    wait.deadline = 0 if gate.wait is None else run.tx.now + gate.wait
+    _retries_of(failed).gate = wait.number
     parking.park(run, wait)
     return wait
 
 
-def _gate_for(failed: Step, builder: Retriable) -> Gate | None:
+def _gate_for(failed: Undoable, builder: Retriable) -> Gate | None:
     """The step's `retry_on_signal`, if that covers this failure."""
     gate = builder.gate
     if gate is None or failed.stopping:
@@ -133,16 +140,50 @@ def _was(error: Failure, kind: type[BaseException]) -> bool:
     return False
 
 
-def _retry(run: Run, failed: Step, builder: Retriable) -> None:
-    declared = run.step(failed.of) if failed.of else failed
-    step = run.add(failed.kind, failed.name, failed.args)
-    step.of, step.tolerated = declared.number, failed.tolerated
-    step.retries_left = failed.retries_left - (failed.retries_left > 0)
-    if failed.undo is not None:
-        step.undo = Undo(*msgspec.structs.astuple(failed.undo)[:6])
-    failed.args = None
-    step.link, declared.link = failed.number, step.number
-    declared.retries += 1
-    run.change(failed)
-    run.change(declared)
-    builder.launch(run, step, declared.retries)
+def _retries_of(step: Undoable) -> Retries:
+    assert step.retries is not None
+    return step.retries
+
+
+def _retry(run: Run, failed: Undoable, builder: Retriable) -> None:
+    declared = run.step(failed.of, Undoable) if failed.of else failed
+    step = run.add(type(failed), failed.name, len(failed.args or b""))
+    step.of, step.tolerated, step.args, failed.args = declared.number, failed.tolerated, failed.args, None
+    left, family = _retries_of(failed).left, _retries_of(declared)
+    step.retries = Retries(left - (left > 0), previous=failed.number)
+    family.count, family.latest = family.count + 1, step.number
+    if (undo := failed.undo) is not None:
+        step.undo = Undo(undo.action, run.undo_args_of(failed), undo.result_as, undo.halts, undo.on_failure, undo.level)
+        run.head.weight += len(step.undo.args)
+    if isinstance(step, ChildRecord) and isinstance(declared, ChildRecord):
+        step.awaited = declared.awaited
+    elif isinstance(step, ActionRecord) and isinstance(failed, ActionRecord) and _may_be_applied(failed):
+        _pass_on_key(run, failed, step)
+    builder.launch(run, step, family.count)
+
+
+def _may_be_applied(failed: ActionRecord) -> bool:
+    """If not, its key must not be used again: a service that remembers keys would skip the retry."""
+    if failed.resolution is not None:
+        return failed.resolution.applied
+    if failed.undo is not None and failed.undo.state != UNTRIED:
+        return False
+    return failed.tries.doubtful or failed.result is not None
+
+
+def _pass_on_key(run: Run, failed: ActionRecord, retry: ActionRecord) -> None:
+    """Under one key there is one effect, which is now the retry's to undo or to list."""
+    key, tries = run.key_of(failed), failed.tries
+    _retries_of(failed).heir = retry.number
+    retry.tries = Tries(delivery=tries.delivery, key=key)
+    if failed.result is None:
+        retry.tries.executions, retry.tries.outcome = tries.executions, tries.outcome
+        failed.tries = Tries(tries.attempt, tries.delivery, key=tries.key)
+        listing.relist(run, failed)
+
+
+def heir_of(run: Run, step: Step | None, delivery: int) -> Step | None:
+    """The attempt that now has an execution which began under this step."""
+    while isinstance(step, ActionRecord) and step.retries and step.retries.heir and not step.tries.find(delivery):
+        step = run.find(step.retries.heir)
+    return step

@@ -69,7 +69,10 @@ def accept(run: Run, signal: Signal) -> None:
     queue.last = number
     tx.put(_queue_key(run, name), queue)
     run.emit("signal.received", {"name": name, "id": signal.id})
-    run.stirred = name in (head.waits or ())
+    if name in (head.waits or ()):
+        run.can_resume, run.judged_from = True, number
+        if head.misfit is not None:
+            head.blocked = None
     if head.parked is not None and queue.first == number:  # behind an unread one, it has been asked about already
         parking.ask_about(run, [name])
 
@@ -84,17 +87,29 @@ def peek(run: Run, name: str) -> Unread | None:
     return None if queue is None else find(run, queue.first)
 
 
+def named(run: Run, name: str) -> Iterator[Unread]:
+    """The unread signals of a name, oldest first. The one last given may be consumed meanwhile."""
+    signal = peek(run, name)
+    while signal is not None:
+        yield signal
+        signal = find(run, signal.next) if signal.next else None
+
+
 def consume(run: Run, signal: Unread) -> None:
-    """Removes the signal that `peek` gave."""
     head, tx = run.head, run.tx
-    tx.delete(_key(run, signal.number))
-    queue = tx.get(_queue_key(run, signal.name), _Queue)
+    queue = tx.get(key := _queue_key(run, signal.name), _Queue)
     assert queue is not None
-    if signal.next:
+    if queue.first != signal.number:
+        before = next(each for each in named(run, signal.name) if each.next == signal.number)
+        before.next, queue.last = signal.next, queue.last if signal.next else before.number
+        tx.put(_key(run, before.number), before)
+        tx.put(key, queue)
+    elif signal.next:
         queue.first = signal.next
-        tx.put(_queue_key(run, signal.name), queue)
+        tx.put(key, queue)
     else:
-        tx.delete(_queue_key(run, signal.name))
+        tx.delete(key)
+    tx.delete(_key(run, signal.number))
     head.unread -= 1
     if not head.unread:
         head.oldest_signal = head.signals
@@ -102,10 +117,13 @@ def consume(run: Run, signal: Unread) -> None:
         head.oldest_signal = next(unread(run, signal.number)).number
 
 
-def reject(run: Run, signal: Unread, why: InvalidInput) -> None:
+def misfit(run: Run, signal: Unread, why: InvalidInput) -> Failure:
+    return Failure.of(InvalidInput(f"signal {signal.name} doesn't fit the type that run {run.id} waits for: {why}"))
+
+
+def reject(run: Run, signal: Unread, why: Failure) -> None:
     consume(run, signal)
-    cause = f"signal {signal.name} doesn't fit the type that run {run.id} waits for: {why}"
-    run.tx.dead_letter(Record(*signal.source), Failure.of(InvalidInput(cause)))
+    run.tx.dead_letter(Record(*signal.source), why)
     # It wasn't delivered, so a corrected one with the same id, or a replay of the dead letter, must be.
     if signal.id is not None and (seen := run.tx.get(key := _seen_key(run, f"signal:{signal.id}"), _Seen)):
         seen.counts = False

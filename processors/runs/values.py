@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sagastream.processors.runs.execution import Blocked, Execution
-from sagastream.processors.runs.records import COMPLETED, FAILED, VALUE, Step
 from sagastream.processors.runs.retries import exception_for
+from sagastream.processors.runs.steps import COMPLETED, FAILED, ValueRecord
 from sagastream.schemas.errors import Failure, UsageError
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.payloads import ANY, Codec, codec
@@ -20,18 +20,18 @@ _JSON_TYPES = (type(None), bool, int, str, list, dict)
 def recorded_value(execution: Execution, name: str, compute: Callable[[], object]) -> Any:
     """The value has the type that `compute` is annotated with, else the one that it had the first time."""
     annotation = typing.get_type_hints(compute).get("return") if inspect.isroutine(compute) else None
-    step = execution.recorded(VALUE, name) or _record(execution, name, compute, annotation)
+    step = execution.recorded(ValueRecord, name) or _record(execution, name, compute, annotation)
     if step.state == FAILED:
         raise exception_for(step)
-    if annotation is None and step.key is not None:
-        annotation = _class_named(step.key)
+    if annotation is None and step.class_name is not None:
+        annotation = _class_named(step.class_name)
         if annotation is None:
-            message = f"the value recorded at step {step.number} is a {step.key}, which this code doesn't have"
+            message = f"the value recorded at step {step.number} is a {step.class_name}, which this code doesn't have"
             execution.stop(Blocked(Failure("UndecodableValue", message, step=name)))
     return execution.decode(step, _codec(annotation))
 
 
-def _record(execution: Execution, name: str, compute: Callable[[], object], annotation: Any) -> Step:
+def _record(execution: Execution, name: str, compute: Callable[[], object], annotation: Any) -> ValueRecord:
     run = execution.run
     class_name = None
     execution.busy = True
@@ -50,11 +50,11 @@ def _record(execution: Execution, name: str, compute: Callable[[], object], anno
         result = Failure.of(error)
     finally:
         execution.busy = False
-    step = execution.record(VALUE, name)
+    step = execution.record(ValueRecord, name)
     if isinstance(result, Failure):
         run.end(step, FAILED, result)
     else:
-        step.key = class_name
+        step.class_name = class_name
         run.keep_result(step, result)
         run.end(step, COMPLETED)
     execution.check_bytes()

@@ -4,20 +4,33 @@ from collections.abc import Callable, Generator, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from sagastream.processors.runs import signals
-from sagastream.processors.runs.execution import SUSPEND, Awaited, Execution
-from sagastream.processors.runs.records import COMPLETED, EXPIRED, FIRST, JOIN, SIGNAL, SLEEP, WAITING, Step
+from sagastream.processors.runs import children, signals
+from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
+from sagastream.processors.runs.records import Misfit
 from sagastream.processors.runs.run import Run
+from sagastream.processors.runs.steps import (
+    COMPLETED,
+    EXPIRED,
+    WAITING,
+    ChildRecord,
+    FirstRecord,
+    JoinRecord,
+    SignalRecord,
+    SleepRecord,
+    Step,
+    WaitRecord,
+)
 from sagastream.schemas.durations import Duration, epoch_millis, millis
-from sagastream.schemas.errors import InvalidInput, SignalTimeout
+from sagastream.schemas.errors import Failure, InvalidInput, SignalTimeout
 from sagastream.schemas.payloads import Codec
 
 R_co = TypeVar("R_co", covariant=True)
 
 
 class Wait(Awaited, Generic[R_co]):
-    kind: str
+    kind: type[WaitRecord]
     name = ""
+    misfits: Sequence[tuple[signals.Unread, Failure]] = ()  # early signals that `ready` last passed over
 
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
@@ -42,7 +55,7 @@ class Wait(Awaited, Generic[R_co]):
 
 
 class SignalWait(Wait[R_co]):
-    kind = SIGNAL
+    kind = SignalRecord
 
     def __init__(self, execution: Execution, name: str, codec: Codec, timeout: Duration | None) -> None:
         super().__init__(execution)
@@ -55,21 +68,27 @@ class SignalWait(Wait[R_co]):
         return None if self._timeout is None else now + self._timeout
 
     def ready(self, run: Run) -> int | None:
-        while (signal := signals.peek(run, self.name)) is not None:
+        """A signal that came before this wait was acknowledged unseen, so it is kept even if it doesn't fit."""
+        self.misfits = misfits = list[tuple[signals.Unread, Failure]]()
+        for signal in signals.named(run, self.name):
             try:
-                self._codec.decode(signal.payload)
+                self._found = signal, self._codec.normalize(signal.payload)
             except InvalidInput as error:
-                signals.reject(run, signal, error)
+                if signal.number >= run.judged_from:
+                    signals.reject(run, signal, signals.misfit(run, signal, error))
+                else:
+                    misfits.append((signal, signals.misfit(run, signal, error)))
             else:
-                return signal.tick
+                return misfits[0][0].tick if misfits else signal.tick  # it takes the place of the first of those
         return None
 
     def take(self, run: Run, step: Step) -> None:
-        signal = signals.peek(run, self.name)
-        assert signal is not None
-        self._execution.check_bytes(len(signal.payload))
+        signal, payload = self._found
+        self._execution.check_bytes(len(payload))
+        for misfit, why in self.misfits:
+            signals.reject(run, misfit, why)
         signals.consume(run, signal)
-        run.keep_result(step, signal.payload)
+        run.keep_result(step, payload)
 
     def value(self, step: Step) -> R_co:
         if step.result is None:
@@ -79,7 +98,7 @@ class SignalWait(Wait[R_co]):
 
 
 class Sleep(Wait[None]):
-    kind = SLEEP
+    kind = SleepRecord
 
     def __init__(self, execution: Execution, until: Duration | datetime) -> None:
         super().__init__(execution)
@@ -99,21 +118,24 @@ class Sleep(Wait[None]):
 class Handle(Wait[R_co]):
     """A child that has been started. Await it for the child's result."""
 
-    kind = JOIN
+    kind = JoinRecord
 
-    def __init__(self, execution: Execution, child: Step, outcome: Callable[[Step], R_co]) -> None:
+    def __init__(self, execution: Execution, child: ChildRecord, outcome: Callable[[ChildRecord], R_co]) -> None:
         super().__init__(execution)
-        self.id = child.key or ""
+        self.id = child.run_id or ""
         self.name = child.name
         self._number = child.number
         self._outcome = outcome
 
     def ready(self, run: Run) -> int | None:
-        final = run.step(self._number).final
-        return run.step(final).tick if final else None
+        declared = run.step(self._number, ChildRecord)
+        if declared.final:
+            return run.step(declared.final, ChildRecord).reported
+        children.await_(run, declared)
+        return None
 
     def value(self, step: Step) -> R_co:
-        return self._outcome(self._execution.run.step(self._number))
+        return self._outcome(self._execution.run.step(self._number, ChildRecord))
 
 
 class First:
@@ -122,11 +144,13 @@ class First:
         self._waits = waits
 
     def __await__(self) -> Generator[Any, None, tuple[int, Any]]:
-        name = ", ".join(f"{wait.kind} {wait.name}".rstrip() for wait in self._waits[:20])
-        return first_of(self._execution, FIRST, name, self._waits)
+        name = ", ".join(f"{wait.kind.kind} {wait.name}".rstrip() for wait in self._waits[:20])
+        return first_of(self._execution, FirstRecord, name, self._waits)
 
 
-def first_of(execution: Execution, kind: str, name: str, waits: Sequence[Wait[Any]]) -> Generator[Any, None, Any]:
+def first_of(
+    execution: Execution, kind: type[WaitRecord], name: str, waits: Sequence[Wait[Any]]
+) -> Generator[Any, None, Any]:
     for wait in waits:
         execution.unawaited.pop(id(wait), None)
     recorded = execution.recorded(kind, name)
@@ -134,25 +158,41 @@ def first_of(execution: Execution, kind: str, name: str, waits: Sequence[Wait[An
     deadlines = [(due, index) for index, wait in enumerate(waits) if (due := wait.deadline(step.started)) is not None]
     if recorded is None:
         step.state = WAITING
-        step.wake, step.choice = min(deadlines, default=(0, 0))
-    while not step.ended and not _decide(execution.run, step, waits):
+        step.deadline, step.choice = min(deadlines, default=(0, 0))
+        step.times_out = waits[step.choice].kind is SignalRecord
+    while not step.ended and not _decide(execution, step, waits):
         yield SUSPEND
-        step = execution.run.step(step.number)
+        step = execution.run.step(step.number, kind)
     return step.choice, waits[step.choice].value(step)
 
 
-def _decide(run: Run, step: Step, waits: Sequence[Wait[Any]]) -> bool:
+def _decide(execution: Execution, step: WaitRecord, waits: Sequence[Wait[Any]]) -> bool:
     """Ends the step if something is ready. When several things are, the one that happened first wins."""
+    run = execution.run
     head = run.head
     ready = min(((tick, i) for i, wait in enumerate(waits) if (tick := wait.ready(run)) is not None), default=None)
-    if ready is not None and not 0 < step.tick < ready[0]:
+    misfit = next((why for wait in waits for signal, why in wait.misfits if not 0 < step.fired < signal.tick), None)
+    if ready is not None and not 0 < step.fired < ready[0]:
         step.choice = ready[1]
         waits[step.choice].take(run, step)
         run.end(step, COMPLETED)
-    elif step.tick:
-        run.end(step, EXPIRED if waits[step.choice].kind == SIGNAL else COMPLETED)
-    waiting = not step.ended and any(wait.kind != JOIN for wait in waits)
-    names = tuple(wait.name for wait in waits if wait.kind == SIGNAL) if waiting else None
+    elif step.fired and misfit is None:
+        run.end(step, EXPIRED if waits[step.choice].kind is SignalRecord else COMPLETED)
+    waiting = not step.ended and any(wait.kind is not JoinRecord for wait in waits)
+    names = tuple(wait.name for wait in waits if wait.kind is SignalRecord) if waiting else None
     if names != head.waits:
         head.waits, run.republish = names, True
+    _show_misfit(run, None if step.ended else misfit)
+    if step.fired and head.misfit is not None:
+        execution.stop(Blocked(head.misfit.why))
     return bool(step.ended)
+
+
+def _show_misfit(run: Run, why: Failure | None) -> None:
+    head = run.head
+    if why is not None:
+        advice = "It came before this wait, and is kept: send one that fits, deploy code that it fits, or resume"
+        why = Failure("SignalMisfit", f"{why.message:.3000}. {advice} the run to drop it")
+        head.misfit, run.republish = Misfit(why, head.misfit.since if head.misfit else head.clock), True
+    elif head.misfit is not None:
+        head.misfit, run.republish = None, True

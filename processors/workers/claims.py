@@ -1,22 +1,22 @@
 """Asking runs whether their old or redelivered tasks should still run.
 
-A run counts a claim of a redelivery as a death, so a claim that is merely slow must not be sent again. An overdue
-one is followed by a harmless probe along the same path. Only if the probe's answer comes first was the claim lost.
+A claim that is merely slow isn't sent again. An overdue one is followed by a harmless probe along the same path, and
+only if the probe's answer comes first was the claim lost.
 """
 
 import functools
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
-from sagastream.processors.inbox import RETRY_SECONDS, Ticket
+from sagastream.processors.inbox import RETRY_SECONDS, Inbox, Ticket
 from sagastream.schemas.errors import Unavailable
-from sagastream.schemas.messages import ORDERLY_HEADER, Claim, Task
+from sagastream.schemas.messages import Claim, Task, holder_of
 from sagastream.topics.calls import Answer, Calls
-from sagastream.topics.log import Headers, Log
+from sagastream.topics.log import Log
 
 logger = logging.getLogger("sagastream.worker")
 
@@ -33,6 +33,7 @@ class Job(Struct, eq=False):
     redelivery: bool
     doubtful: bool  # it must be claimed, however fresh it looks
     crowd: int = 0  # if it may be what kills workers, how many such may run at once
+    patience: float = 0.0  # seconds between its claims, while another worker has it
 
 
 class _Pending(Struct, eq=False):
@@ -44,9 +45,9 @@ class _Pending(Struct, eq=False):
 
 
 class Claims:
-    def __init__(self, log: Log, wake: Callable[[], None]) -> None:
+    def __init__(self, log: Log, inbox: Inbox) -> None:
         self._log = log
-        self._wake = wake
+        self._inbox = inbox
         self._calls: Calls | None = None  # most workers never need one
         self._open: set[_Pending] = set()
         self._unsent: list[_Pending] = []
@@ -56,6 +57,9 @@ class Claims:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def jobs(self) -> list[Job]:
+        return [pending.job for pending in self._open]
 
     def ask(self, job: Job) -> None:
         pending = _Pending(job, PROBE_SECONDS)
@@ -75,7 +79,9 @@ class Claims:
             return
         try:
             self._calls = self._calls or Calls(self._log)
-            answers = self._calls.send_addressed([self._calls.address(*_request(pending)) for pending in due])
+            worker, members = holder_of(self._inbox.name), [holder_of(name) for name in self._inbox.members]
+            claims = [_claim(pending, worker, members) for pending in due]
+            answers = self._calls.send_addressed([self._calls.address(claim.run_id, claim) for claim in claims])
         except Unavailable as error:
             logger.warning("can't claim tasks, and will try again: %s", error)
             self._retry_at = time.monotonic() + RETRY_SECONDS
@@ -94,7 +100,7 @@ class Claims:
     def _notify(self, pending: _Pending) -> None:
         self._answered.append(pending)
         if len(self._answered) == 1:
-            self._wake()
+            self._inbox.wake()
 
     def answers(self) -> Iterator[tuple[Job, Answer]]:
         while self._answered:
@@ -114,8 +120,10 @@ class Claims:
             self._calls.close()
 
 
-def _request(pending: _Pending) -> tuple[str, Claim, Headers | None]:
+def _claim(pending: _Pending, worker: int, members: list[int]) -> Claim:
     job, task = pending.job, pending.job.task
     incarnation = task.incarnation if pending.answer is None else ""  # a probe is a claim that fits no run
-    claim = Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.crowd > 0)
-    return task.run_id, claim, [ORDERLY_HEADER] if job.ticket.orderly else None
+    claim = Claim(task.run_id, incarnation, task.step, task.delivery, job.redelivery, job.crowd != 0, worker=worker)
+    if job.redelivery:
+        claim.orderly, claim.members = job.ticket.orderly, members
+    return claim

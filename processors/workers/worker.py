@@ -2,13 +2,16 @@
 
 All workers are one group, whatever their queues: a topic's partitions go only to the members that subscribe to it.
 A task waits for room, is claimed from its run if need be, runs, and is finished once its outcome is acknowledged.
+A worker that loses a partition goes on with the tasks that it has started. It tells their runs first, which then have
+the next worker wait for as long as this one is in the group.
 """
 
+import heapq
 import logging
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import closing
 from contextvars import Context
 
@@ -22,11 +25,11 @@ from sagastream.processors.workers.executor import Executor
 from sagastream.schemas import wire
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Failure, InvalidInput, NotDeployed, Refusal
-from sagastream.schemas.messages import FRESH_MILLIS, Grant, Task
+from sagastream.schemas.messages import FRESH_MILLIS, Custody, CustodyState, Grant, Outcome, Task, holder_of
 from sagastream.schemas.settings import Settings
 from sagastream.topics import names
 from sagastream.topics.dead_letters import dead_letter
-from sagastream.topics.log import BY_KEY, Log
+from sagastream.topics.log import BY_KEY, Log, Output
 
 logger = logging.getLogger("sagastream.worker")
 
@@ -34,6 +37,7 @@ GROUP = "workers"
 _IDLE_SECONDS = 1.0
 _BUSY_SECONDS = 0.05  # between looks at running actions' timeouts
 _PACE_SECONDS = 0.5
+_SHORTEST_PATIENCE, _LONGEST_PATIENCE = 0.5, 10.0
 _CLAIM_DRAIN_SECONDS = 1.0  # the pods may be stopping too, and then no answer will come
 
 _grant = msgspec.json.Decoder(Grant).decode
@@ -41,17 +45,24 @@ _grant = msgspec.json.Decoder(Grant).decode
 
 class Worker:
     def __init__(
-        self, log: Log, catalog: Catalog, settings: Settings, queues: Collection[str], context: Context | None = None
+        self,
+        log: Log,
+        catalog: Catalog,
+        settings: Settings,
+        queues: Collection[str],
+        context: Context | None = None,
+        quarantine: Quarantine | None = None,
     ) -> None:
         self._catalog = catalog
         self._settings = settings
         self._plain_actions = {name for name, action in catalog.actions.items() if not action.is_async}
-        self._inbox = Inbox(log, GROUP, [names.tasks(queue) for queue in queues], settings.cache_bytes)
+        self._inbox = Inbox(log, GROUP, [names.tasks(queue) for queue in queues], settings.cache_bytes, self._declare)
         self._executor = Executor(catalog, settings, wall_clock, self._inbox.wake, context)
-        self._claims = Claims(log, self._inbox.wake)
+        self._claims = Claims(log, self._inbox)
         self._waiting: defaultdict[str, deque[Job]] = defaultdict(deque)  # by action, so that none blocks another
         self._suspects: deque[Job] = deque()  # waiting for room in the quarantine
-        self._quarantine: Quarantine[Job] = Quarantine()
+        self._quarantine = quarantine or Quarantine()
+        self._elsewhere: list[tuple[float, int, Job]] = []  # other workers have these; a heap by when to ask
         self._running: dict[tuple[str, str, int, int], Job] = {}
         self._held: deque[tuple[int, Ticket, NotDeployed]] = deque()  # with when to give up on a deploy
         self._plain = 0  # plain jobs that are claimed or running
@@ -69,14 +80,30 @@ class Worker:
             self._drain()
 
     def _drain(self) -> None:
+        self._inbox.hand_over()
         began = time.monotonic()
         while self._running or self._inbox.unsent or (self._claims and time.monotonic() - began < _CLAIM_DRAIN_SECONDS):
             if time.monotonic() - began >= self._settings.drain_timeout / 1000:
                 logger.warning("stopping with tasks unfinished; they will be delivered again")
-                return
+                break
             self._turn(draining=True)
         self._collect()  # late outcomes
+        self._executor.close()
+        jobs = [*self._claims.jobs(), *self._suspects, *(job for jobs in self._waiting.values() for job in jobs)]
+        for output in self._custody((job.task for job in jobs if job.ticket.started), "released"):
+            self._inbox.send(output, None)
+        for task in self._executor.unfinished():
+            job = self._running.pop((task.run_id, task.incarnation, task.step, task.delivery), None)
+            self._inbox.send(self._custody([task], "abandoned")[0], None if job is None else job.ticket)
         self._inbox.flush()
+
+    def _declare(self) -> bool:
+        """Before the partitions go to other workers."""
+        return self._inbox.append_now(self._custody((job.task for job in self._running.values()), "running"))
+
+    def _custody(self, tasks: Iterable[Task], state: CustodyState) -> list[Output]:
+        holder = holder_of(self._inbox.name)
+        return [_to_run(Custody.of(task, holder, state)) for task in tasks]
 
     def _turn(self, *, draining: bool) -> None:
         busy = bool(self._running or self._claims or self._waiting or self._suspects)
@@ -85,6 +112,7 @@ class Worker:
         for ticket in tickets:
             self._admit(ticket, now)
         self._expire(now)
+        self._ask_again()
         self._collect()
         self._take_grants(now)
         if not draining and not self._inbox.stalled:
@@ -92,6 +120,20 @@ class Worker:
             self._collect()  # quick actions are done already, and can share the append
         self._inbox.flush()
         self._claims.flush()
+        if not self._running and not self._claims:
+            self._quarantine.idle(self)
+
+    def _ask_again(self) -> None:
+        while self._elsewhere and self._elsewhere[0][0] <= time.monotonic():
+            job = heapq.heappop(self._elsewhere)[2]
+            self._waiting[job.task.action].append(job)
+
+    def _put_back(self, job: Job) -> bool:
+        """A job that holds no grant is ours only while its partition is. Says whether it is."""
+        job.ticket.started = False
+        if not job.ticket.is_ours:
+            self._inbox.finish(job.ticket)
+        return job.ticket.is_ours
 
     def _admit(self, ticket: Ticket, now: int) -> None:
         try:
@@ -118,9 +160,14 @@ class Worker:
         self._inbox.send(dead_letter(self._catalog.name, ticket.record, Failure.of(error), now), ticket)
 
     def _start(self, now: int) -> None:
-        while self._suspects and self._quarantine.admits((job := self._suspects[0]).crowd) and self._room(job) > 0:
-            self._quarantine.add(self._suspects.popleft(), job.crowd)
-            self._claim(job)
+        while self._suspects:
+            if not (job := self._suspects[0]).ticket.void:
+                if self._room(job) <= 0 or not self._quarantine.admit(self, job, job.crowd, now):
+                    break
+                self._claim(job)
+            self._suspects.popleft()
+        if not self._waiting or not self._quarantine.is_open(self, now):
+            return
         for action, jobs in list(self._waiting.items()):
             room = self._room(jobs[0])
             if room <= 0:
@@ -169,11 +216,16 @@ class Worker:
                 granted.append(job)
                 continue
             self._release(job)
-            if grant.verdict == "alone":
+            if grant.verdict == "drop":
+                self._inbox.finish(job.ticket)
+            elif not self._put_back(job):
+                continue
+            elif grant.verdict == "alone":
                 job.crowd = grant.crowd
                 self._suspects.append(job)
             else:
-                self._inbox.finish(job.ticket)
+                job.crowd, job.patience = 0, min(max(2 * job.patience, _SHORTEST_PATIENCE), _LONGEST_PATIENCE)
+                heapq.heappush(self._elsewhere, (time.monotonic() + job.patience, id(job), job))
         self._submit(granted)
 
     def _submit(self, jobs: list[Job]) -> None:
@@ -191,7 +243,7 @@ class Worker:
     def _release(self, job: Job) -> None:
         self._plain -= job.plain
         if job.crowd:
-            self._quarantine.discard(job)
+            self._quarantine.release(job)
 
     def _collect(self) -> None:
         for outcome in self._executor.collect():
@@ -204,5 +256,8 @@ class Worker:
                     (self._suspects if job.crowd else self._waiting[job.task.action]).appendleft(job)
                     continue
                 self._pace += job.plain
-            output = names.OUTCOMES, BY_KEY, outcome.run_id.encode(), wire.encode(outcome), None
-            self._inbox.send(output, None if job is None else job.ticket)
+            self._inbox.send(_to_run(outcome), None if job is None else job.ticket)
+
+
+def _to_run(message: Outcome | Custody) -> Output:
+    return names.OUTCOMES, BY_KEY, message.run_id.encode(), wire.encode(message), None

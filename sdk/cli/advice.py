@@ -11,7 +11,11 @@ _MOST = 5
 
 
 def advice(info: RunInfo, blocked_descendants: Sequence[str], *, unattended: bool) -> Iterator[Text]:
-    if info.status == "blocked":
+    if info.error is not None and info.error.type == "SignalMisfit":
+        yield _point("A signal that it had accepted doesn't fit the deployed code. It is kept, and nothing times out.")
+        yield text("  Send one that fits, or deploy code that it fits. To go on without it:")
+        yield _command("resume", info.id)
+    elif info.status == "blocked":
         yield _point("The deployed code can't carry this run on. Nothing is undone or lost: it goes on by itself once")
         yield text("  matching code is deployed. Check that code first, or retry at once:")
         yield _command("check", "--replay")
@@ -19,6 +23,8 @@ def advice(info: RunInfo, blocked_descendants: Sequence[str], *, unattended: boo
     for child in blocked_descendants[:_MOST]:
         yield _point("A run below this one is blocked:")
         yield _command("show", child)
+    if info.held is not None:
+        yield _point(f"It is held up: {info.held}.")
     yield from _unresolved(info)
     for name in info.awaiting[:_MOST]:
         yield _point(f"It waits for the signal {name}. Send it, with its payload as JSON if it takes one:")
@@ -34,32 +40,25 @@ def advice(info: RunInfo, blocked_descendants: Sequence[str], *, unattended: boo
 
 
 def _unresolved(info: RunInfo) -> Iterator[Text]:
-    steps = [entry for entry in info.history if entry.unresolved]
+    # Latest first, as a rollback goes, so that the undo that halted it leads.
+    for step in [entry for entry in reversed(info.history) if entry.why][:_MOST]:
+        see = f": see `{command('show', step.child)}`" if step.child else ""
+        yield _point(f"Step #{step.number} {step.name} {step.why}{see}.")
+    steps = [entry for entry in info.history if entry.unresolved and not entry.settling]
     if not steps:
         return
-    undos = {entry.of: entry for entry in info.history if entry.kind == "compensation"}
-    # Latest first, as a rollback goes, so that the undo that halted it leads.
-    for step in steps[::-1][:_MOST]:
-        yield _point(f"Step #{step.number} {step.name} {_why(step, undos.get(step.number))}.")
-    if any(step.child or (step.undo and step.effect != "unknown") or step.number in undos for step in steps):
+    undone = {entry.of for entry in info.history if entry.kind == "compensation"}
+    if any(_can_resume(step, step.number in undone) for step in steps):
         yield _point("Once the cause is mended, retry the undos:")
         yield _command("resume", info.id)
-    yield _point("If you deal with a step by hand, clear it:")
+    yield _point("If you deal with a step by hand, clear it. Add --applied if it is to stay applied:")
     yield _command("resolve", info.id, str(steps[-1].number), "--note", "what was done")
 
 
-def _why(step: HistoryEntry, undo: HistoryEntry | None) -> str:
-    if undo is not None and undo.ended_at is None:
-        return f"is being undone by {undo.name}"
-    if undo is not None and undo.error is not None:
-        return f"is still applied, because its undo {undo.name} failed: {undo.error}"
-    if undo is not None:
-        return f"succeeded after {undo.name} had run without its result, so it must be undone again"
-    if step.child is not None and step.effect != "applied":
-        return f"is a child that is still running or has unresolved steps: see `{command('show', step.child)}`"
-    if step.effect == "unknown":
-        return "has an unknown outcome: look in the system that it calls to see whether it took effect"
-    return f"is still applied, because the rollback halted before its undo {step.undo}"
+def _can_resume(step: HistoryEntry, undo_has_run: bool) -> bool:
+    if step.child is not None:
+        return True
+    return step.effect != "undone" and (undo_has_run or (step.undo is not None and step.effect == "applied"))
 
 
 def _point(sentence: str) -> Text:

@@ -16,6 +16,7 @@ from sagastream.processors.entities.problems import CompileError
 from sagastream.replay_check import Findings, check_replay
 from sagastream.schemas.errors import SagastreamError
 
+_MOST_WARNINGS = 20
 _SINGULAR = {"workflows": "workflow", "actions": "action", "states": "state", "tables": "table", "queries": "query"}
 
 
@@ -81,6 +82,14 @@ def _print_rules(rules: list[dict[str, Any]]) -> None:
 
 
 def _print_findings(findings: Findings, url: str) -> None:
+    for it in findings.warnings[:_MOST_WARNINGS]:
+        say(text(f"warning: run {it.run_id} ({it.workflow}, {it.step}): {it.reason}", "yellow"), error=True)
+    if findings.warnings:
+        note = f"{counted(len(findings.warnings), 'run')} will keep the outcomes that were recorded"
+        say(
+            text(f"warning: {note}. If the calls have changed places, give the workflow a new version=", "yellow"),
+            error=True,
+        )
     if findings.mismatches:
         rows = [(it.run_id, it.workflow, it.step, text(it.reason, "red")) for it in findings.mismatches]
         say("", output.table(["run", "workflow", "step", "reason"], rows))

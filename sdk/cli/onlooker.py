@@ -5,6 +5,7 @@ from functools import cached_property
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.partition import Partition
+from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.replay_check import scratch
 from sagastream.schemas import wire
 from sagastream.schemas.errors import Unavailable
@@ -35,7 +36,7 @@ class Onlooker(Session):
     def _answer(self, request: Request) -> Answer:
         (store,) = self.log.stores()
         tx = scratch(self.name, self.settings, store)
-        partition = Partition(self.catalog or Catalog(self.name), tx, 1, 0)
+        partition = Partition(self.catalog or Catalog(self.name), tx, 1, Coroutines(0))
         request.caller = self.name
         topic, value = request.topic, wire.encode(request)
         while topic != names.REPLIES:  # a request for an unknown run goes round once more before it is refused

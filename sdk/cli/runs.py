@@ -119,15 +119,20 @@ def resume(run: str, as_json: bool) -> None:
 @click.argument("run")
 @click.argument("step")
 @click.option("--note", default="", help="What was done, kept in the run's history.")
+@click.option("--applied", is_flag=True, help="The step stays applied. Otherwise it is recorded as undone.")
 @json_flag
 @placed
-def resolve(run: str, step: str, note: str, as_json: bool) -> None:
+def resolve(run: str, step: str, note: str, applied: bool, as_json: bool) -> None:
     """Clear an unresolved STEP of RUN, by name or number, once a person has dealt with it. Its undo isn't run."""
     with Scope().client() as client:
-        client.run(run).resolve(step, note)
+        client.run(run).resolve(step, note, applied=applied)
         left = client.run(run).info().unresolved
     rest = f"Still unresolved: {', '.join(dict.fromkeys(left))}." if left else "Nothing is unresolved now."
-    _tell(as_json, {"run_id": run, "unresolved": left}, f"Resolved step {step} of run {run}. {rest}")
+    _tell(
+        as_json,
+        {"run_id": run, "unresolved": left},
+        f"Resolved step {step} of run {run} as {'still applied' if applied else 'undone'}. {rest}",
+    )
 
 
 @click.command("list")

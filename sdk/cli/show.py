@@ -101,7 +101,11 @@ def _step_row(entry: HistoryEntry, origin: HistoryEntry | None, everything: bool
     else:
         name = text(entry.name) if entry.kind == "action" else text(f"{entry.kind} ", "dim") + text(entry.name)
     took = output.span((entry.ended_at or datetime.now(UTC)) - entry.started_at)
-    effect = Text(", ").join(status(word) for word in (entry.effect, entry.unresolved and "unresolved") if word)
+    effect = Text(", ").join(
+        status(word)
+        for word in (entry.effect, entry.unresolved and ("settling" if entry.settling else "unresolved"))
+        if word
+    )
     detail = Text("; ").join(_details(entry, origin, None if everything else _DETAIL_CHARACTERS))
     tries = entry.attempts if entry.attempts > 1 else None
     return text(entry.number, "dim"), name, status(entry.status), tries, text(took, "dim"), effect, detail
@@ -115,6 +119,8 @@ def _details(entry: HistoryEntry, origin: HistoryEntry | None, most: int | None)
         yield text(f"run {entry.child}")
     if entry.undo is not None and entry.effect in ("applied", "unknown"):
         yield text(f"undo: {entry.undo}")
+    if entry.resolved_as == "applied":
+        yield text("stays applied")
     if entry.note:
         yield text(f"note: {entry.note}", most=most)
     if entry.error is not None:

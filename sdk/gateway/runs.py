@@ -63,6 +63,7 @@ class Resume(Struct, forbid_unknown_fields=True):
 class Resolve(Struct, forbid_unknown_fields=True):
     step: str | int
     note: str = ""
+    applied: bool = False
 
 
 class Changed(Struct):
@@ -198,6 +199,6 @@ async def resume(request: Request, run_id: str) -> Response:
 @router.post(_RUN + "/resolve", status_code=204)
 @shaped(takes=Resolve)
 async def resolve(request: Request, run_id: str) -> None:
-    """Clears an unresolved step, by name or number, that a person has dealt with."""
+    """Clears an unresolved step, by name or number, that a person has undone, or with `applied` lets stand."""
     body = await body_of(request, Resolve)
-    await client_of(request).run(run_id).resolve(body.step, body.note)
+    await client_of(request).run(run_id).resolve(body.step, body.note, applied=body.applied)

@@ -136,5 +136,8 @@ def resume(session: Session, run: RunRef) -> Operation[bool]:
     return (yield from ask(session, run.id, Resume(run.id))) == b"true"
 
 
-def resolve(session: Session, run: RunRef, step: str | int, note: str) -> Operation[None]:
-    yield from ask(session, run.id, Resolve(run.id, check_name(session.settings, "a step", str(step)), remark(note)))
+def resolve(session: Session, run: RunRef, step: str | int, note: str, *, applied: bool) -> Operation[None]:
+    if not isinstance(applied, bool):
+        raise InvalidInput(f"`applied` is True or False, not {applied!r:.80}")
+    request = Resolve(run.id, check_name(session.settings, "a step", str(step)), remark(note), applied=applied)
+    yield from ask(session, run.id, request)

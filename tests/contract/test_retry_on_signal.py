@@ -11,7 +11,7 @@ def parked(host, run, times=1):
     host.until(check)
 
 
-def test_each_signal_runs_the_step_again_under_a_new_key(app, host, world):
+def test_each_signal_runs_a_refused_step_again_under_a_new_key(app, host, world):
     world.broken.add("a")
 
     @app.workflow

@@ -14,7 +14,7 @@ def test_a_failure_undoes_the_steps_latest_first(app, host, world):
     run = host.connect(app).start(flow)
     with pytest.raises(RunFailed, match="c is broken") as failed:
         run.result(60)
-    assert (failed.value.error.type, failed.value.error.step) == ("ValueError", "do")
+    assert (failed.value.error.type, failed.value.error.step) == ("PermanentError", "do")
     assert world.log == ["+a", "+b", "-b", "-a"]
     events = host.events(run.id)
     undo = ["compensation.started", "compensation.completed"]
@@ -141,17 +141,15 @@ def test_compensate_on_failure_undoes_a_failed_step_without_a_result(app, host, 
     assert world.log == ["-None"]
 
 
-def test_a_success_after_a_blind_undo_is_listed_for_resume(app, host, world):
+def test_a_success_after_a_blind_undo_is_undone_again_with_its_result(app, host, world):
     @app.workflow
     async def flow(ctx) -> None:
         await world.step(ctx, "a", world.brief).compensate_on_failure()
 
     host.hold(world.brief)
     run = host.connect(app).start(flow)
-    assert (host.status(run, "failed").unresolved, world.log) == ([], ["+a", "-None"])
+    assert (host.status(run, "failed").unresolved, world.log) == (["brief"], ["+a", "-None"])
     host.release(world.brief)
-    assert host.until(lambda: run.info().unresolved) == ["brief"]
-    run.resume()
     world.reaches("+a", "-None", "-a")
     host.until(lambda: not run.info().unresolved)
 

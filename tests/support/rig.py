@@ -90,6 +90,8 @@ class Actions:
     def in_hand(self):
         return self.taken
 
+    unfinished = in_hand
+
     def busy(self):
         return bool(self._outcomes)
 

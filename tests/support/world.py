@@ -7,14 +7,17 @@ class World:
     def __init__(self, app, host):
         self.log = []  # "+a" when a is applied, and "-a" when it is undone
         self.broken = set()  # "a" fails to apply, and "-a" fails to be undone
+        self.unanswered = set()  # these are applied, and then their action raises
         self.keys = []
         self.app, self.host = app, host
 
         async def apply(name: str) -> str:
             self.keys.append((name, current().idempotency_key))
             if name in self.broken:
-                raise ValueError(f"{name} is broken")
+                raise PermanentError(f"{name} is broken")
             self.log.append(f"+{name}")
+            if name in self.unanswered:
+                raise TimeoutError(f"no answer about {name}")
             return name
 
         async def revert(name: str) -> None:

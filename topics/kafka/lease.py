@@ -11,11 +11,10 @@ from sagastream.schemas.errors import Halted, UsageError
 from sagastream.state.store import Changes, Rows, Store
 from sagastream.topics import names
 from sagastream.topics.kafka import plan
-from sagastream.topics.kafka.bookmarks import LEFT, Bookmark, Note, write_bookmark
+from sagastream.topics.kafka.bookmarks import Bookmark, Note, write_bookmark
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import BOOKMARK
 from sagastream.topics.kafka.clients import logger
-from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.group import Group
 from sagastream.topics.kafka.horizon import Horizons
@@ -28,7 +27,7 @@ from sagastream.topics.kafka.waiting import Bell
 from sagastream.topics.log import Aborted, Lag, Offsets, Output, Place, Poll
 
 _LAG_EVERY_SECONDS = 0.25
-_CATCH_UP_EVERY_SECONDS = 2.0
+_CATCH_UP_EVERY_SECONDS = 0.1  # every pod's deadlines wait for these offsets
 
 
 class KafkaLease:
@@ -88,7 +87,7 @@ class KafkaLease:
             records = self._intake.take(0 if changed else wait, limit) if limit else []
             if changed or records:
                 self._bell.active()
-                return Poll(lost, gained, records, self._succession.orderly(), self._succession.members())
+                return Poll(lost, gained, records, self._succession.members())
         self._transactions.ready()
         return Poll((), {}, ())
 
@@ -224,6 +223,12 @@ class KafkaLease:
     def wake(self) -> None:
         self._bell.ring()
 
+    def caught_up(self, partition: int) -> bool:
+        return partition in self._ready and self._horizons.caught_up(partition, self._ready)
+
+    def holdup(self, partition: int) -> Place | None:
+        return self._horizons.holdup(partition)
+
     def horizon(self, partition: int, now: int) -> int:
         return self._horizons.of(partition, self._ready, now) if partition in self._ready else 0
 
@@ -241,10 +246,6 @@ class KafkaLease:
 
     def hand_over(self) -> None:
         self._group.hand_over()
-
-    def leave(self) -> None:
-        if self._begun is None and self._transactions.ready():  # or the next owner needs our id, to fence it
-            self._group.commit(_noted(self._committed, LEFT, self._bookmarks), wait=False)
 
     def close(self) -> None:
         self._start_over()

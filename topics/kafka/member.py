@@ -1,14 +1,15 @@
 """A worker's or listener's share of some topics, and which of its records an earlier member may have started.
 
 That is kept in the note beside each committed offset. `open:<member>` says that a member has the place, so if another
-one finds it, any record there may have been started. A member that leaves in order writes a number instead: the offset
-from which nothing was.
+one finds it, any record there may have been started. A member that gives a place up writes two offsets instead: the one
+from which nothing was started, and the one from which every member got through its `before_loss`.
 """
 
 import functools
+import re
 import time
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from sagastream.topics.kafka.catalog import Catalog
@@ -19,29 +20,34 @@ from sagastream.topics.kafka.waiting import Bell, Errand
 from sagastream.topics.log import Offsets, Place, Share
 
 _CATCH_UP_EVERY_SECONDS = 2.0
+_GIVEN_UP = re.compile(r"(\d+)(?:/(\d+))?")  # format 1 had only the first
 
 
 class _Handover(NamedTuple):
     offsets: Offsets
     started: Offsets
-    orderly: set[Place]
+    orderly: Offsets
+    members: Collection[str]
 
 
 class KafkaMember:
     def __init__(self, catalog: Catalog, group: str, topics: Collection[str]) -> None:
         self._cluster = catalog.cluster
         self._name = group
-        self._open = f"open:{uuid.uuid4().hex}"
+        self.name = f"sagastream-{uuid.uuid4().hex}"
+        self.before_loss: Callable[[], bool] | None = None
+        self._open = f"open:{self.name}"
         self._handover: Errand[_Handover] | None = None
         self._offsets: Offsets = {}  # committed, of the places in hand
         self._handed: Offsets = {}  # past the last record handed out
         self._started: Offsets = {}  # past what may have been started before each place was last gained or lost
-        self._orderly: set[Place] = set()
+        self._orderly: Offsets = {}
+        self._members: Collection[str] = ()
         self._lost: list[Place] = []
         self._catch_up_due = 0.0
         self._bell = Bell()
         self._feed = Feed(catalog)
-        self._group = Group(catalog, group, "sagastream", topics, on_assign=self._assigned, on_revoke=self._revoked)
+        self._group = Group(catalog, group, self.name, topics, on_assign=self._assigned, on_revoke=self._revoked)
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
         for wait in self._bell.turns(timeout, alert=alert or not self._offsets, reading=limit > 0):
@@ -53,11 +59,14 @@ class KafkaMember:
             if lost or gained or records:
                 self._bell.active()
                 self._handed.update({(record.topic, record.partition): record.offset + 1 for record in records})
-                return Share(lost, gained, records, self._orderly)
+                return Share(lost, gained, records, self._orderly, self._members)
         return Share((), {}, ())
 
     def wake(self) -> None:
         self._bell.ring()
+
+    def hand_over(self) -> None:
+        self._group.hand_over()
 
     def commit(self, offsets: Offsets) -> None:
         self._group.commit(self._marked_open(self._keep(offsets)), wait=False)
@@ -87,30 +96,34 @@ class KafkaMember:
 
     def _assigned(self) -> None:
         if places := self._group.places:
-            self._handover = Errand(functools.partial(self._read_notes, places, dict(self._started)))
+            self._handover = Errand(
+                functools.partial(self._read_notes, places, dict(self._started), dict(self._orderly))
+            )
 
-    def _read_notes(self, places: Collection[Place], own: Offsets) -> _Handover:
+    def _read_notes(self, places: Collection[Place], own_started: Offsets, own_orderly: Offsets) -> _Handover:
         committed = self._cluster.committed(self._name, places, stable=True)
         started = self._cluster.starts([place for place in places if place not in committed])
-        offsets = started | {place: it.offset for place, it in committed.items()}
+        offsets, orderly = started | {place: it.offset for place, it in committed.items()}, dict(started)
         for place, (offset, note) in committed.items():
-            if note.isdecimal():
-                started[place] = max(offset, int(note))
-            elif note == self._open and place in own:  # nobody else has had it since we dropped out
-                started[place] = max(offset, own[place])
-        abandoned = [place for place in places if place not in started]
-        return _Handover(offsets, started | self._cluster.ends(abandoned), set(started))
+            if given_up := _GIVEN_UP.fullmatch(note):
+                started[place], orderly[place] = max(offset, int(given_up[1])), int(given_up[2] or given_up[1])
+            elif note == self._open and place in own_started:  # nobody else has had it since we dropped out
+                started[place], orderly[place] = max(offset, own_started[place]), own_orderly[place]
+        abandoned = self._cluster.ends([place for place in places if place not in started])
+        members = self._cluster.members(self._name, self.name)
+        return _Handover(offsets, started | abandoned, orderly | abandoned, members)
 
     def _take_over(self) -> Offsets:
         handover = self._handover.result() if self._handover else None
         if handover is None:
             return {}
         self._started.update(handover.started)  # a commit that seems to fail may still leave our note
+        self._orderly.update(handover.orderly)
         if not self._group.commit(self._marked_open(handover.offsets), wait=True):
             return {}
         self._handover = None
         self._offsets, self._handed = handover.offsets, dict(handover.offsets)
-        self._orderly = handover.orderly
+        self._members = handover.members
         self._feed.add(handover.offsets)
         return handover.started
 
@@ -121,7 +134,9 @@ class KafkaMember:
     def _release(self, started: Offsets) -> None:
         """The broker turns this down if the places have gone to another member, and then `open` stands."""
         self._started.update({place: max(at, self._started[place]) for place, at in started.items()})
-        notes = {place: Committed(at, str(self._started[place])) for place, at in self._offsets.items()}
+        if self._offsets and not (self.before_loss is None or self.before_loss()):
+            self._orderly.update({place: max(at, self._orderly[place]) for place, at in started.items()})
+        notes = {it: Committed(at, f"{self._started[it]}/{self._orderly[it]}") for it, at in self._offsets.items()}
         self._group.commit(notes, wait=False)
         self._offsets, self._handed = {}, {}
         self._feed.clear()

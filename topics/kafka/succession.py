@@ -125,9 +125,6 @@ class Succession:
         start = max(bookmark.start, checkpoint.start)
         return Start(Bookmark(inputs, bookmark.position, start, history), checkpoint, claimed)
 
-    def orderly(self) -> Collection[int]:
-        return self._takeover.orderly if self._takeover else ()
-
     def members(self) -> Collection[str]:
         return self._takeover.members if self._takeover else ()
 

@@ -32,7 +32,6 @@ class Takeover(NamedTuple):
     notes: dict[Place, Note]  # of those offsets that a pod committed
     oldest: Offsets
     spans: dict[int, Span]
-    orderly: set[int]  # the partitions whose last owner is alive, or stopped in order
     members: set[str]
 
 
@@ -64,9 +63,8 @@ def take_over(catalog: Catalog, own_id: str, partitions: Collection[int]) -> Tak
     notes = _notes(catalog, committed)
     # 3. So all that they did commit lies below the high watermark as it is now.
     spans = _spans_past(catalog, partitions, notes)
-    orderly = {partition for (_, partition), note in notes.items() if note.pod == LEFT or note.pod in alive}
     offsets = {place: it.offset for place, it in committed.items()}
-    return Takeover(offsets, notes, cluster.starts(inputs), spans, orderly, alive)
+    return Takeover(offsets, notes, cluster.starts(inputs), spans, alive)
 
 
 def _notes(catalog: Catalog, committed: Mapping[Place, Committed]) -> dict[Place, Note]:

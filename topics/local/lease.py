@@ -10,7 +10,7 @@ from sagastream.topics import names
 from sagastream.topics.local.access import STANDBY_SECONDS, Access
 from sagastream.topics.local.bell import Waiter
 from sagastream.topics.local.journal import Journal, Moved, Positions
-from sagastream.topics.log import Lag, Output, Poll
+from sagastream.topics.log import Lag, Output, Place, Poll
 
 _NOTHING = Poll((), {}, ())
 _CLOSED = "the log was closed while its pod was running"
@@ -23,6 +23,7 @@ class LocalLease:
         self._waiter = Waiter(access.bell, names.INPUTS)
         self._journal: Journal | None = None  # None while it stands by
         self._positions: Positions = {}
+        self._gained_at: Positions = {}  # where the input ended then
         self._horizon = 0
         self._sighting: tuple[int, Positions] | None = None  # a time, and where the input ended then
 
@@ -45,17 +46,26 @@ class LocalLease:
             if not self._waiter.wait(retry) and (retry == deadline or time.monotonic() < retry):
                 return _NOTHING
         self._positions = journal.consumed()
-        self._journal = journal
+        self._journal, self._gained_at = journal, self._ends()
         return Poll((), {0: journal.state}, self.poll(0, limit, alert=False).records, members=(self.name,))
 
     def wake(self) -> None:
         self._waiter.wake()
 
+    def caught_up(self, partition: int) -> bool:
+        return self._short_of(self._gained_at) is None
+
+    def holdup(self, partition: int) -> Place | None:
+        return self._sighting and self._short_of(self._sighting[1])
+
+    def _short_of(self, ends: Positions) -> Place | None:
+        return next(((topic, 0) for topic, end in ends.items() if self._positions[topic] < end), None)
+
     def horizon(self, partition: int, now: int) -> int:
         # Waiting to be level with the very end would starve the timers of a pod that always has a backlog.
         then, ends = self._sighting or (now, self._ends())
         self._sighting = then, ends
-        if all(self._positions[topic] >= end for topic, end in ends.items()):
+        if self._short_of(ends) is None:
             self._horizon, self._sighting = then, None
         return min(now, self._horizon)
 
@@ -81,9 +91,6 @@ class LocalLease:
         return Lag(sum(self._ends().values()) - sum(self._positions.values()), 0, ready=True)
 
     def hand_over(self) -> None:
-        pass
-
-    def leave(self) -> None:
         pass
 
     def close(self) -> None:

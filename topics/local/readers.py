@@ -3,7 +3,7 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from sagastream.schemas.errors import Halted, Unavailable
 from sagastream.topics.local.access import Access
@@ -42,7 +42,8 @@ class LocalMember:
     def __init__(self, access: Access, group: str, topics: Collection[str]) -> None:
         self._access = access
         self._group = group
-        self._name = access.name + uuid.uuid4().hex  # the holder frees a vanished guest's topics by this prefix
+        self.name = access.name + uuid.uuid4().hex  # the holder frees a vanished guest's topics by this prefix
+        self.before_loss: Callable[[], bool] | None = None
         self._topics = list(topics)
         self._held: Positions = {}
         self._waiter = Waiter(access.bell, topics)
@@ -51,7 +52,7 @@ class LocalMember:
         deadline = time.monotonic() + timeout
         while True:
             held = self._held
-            batch = self._access.call(Journal.take, self._group, self._name, self._topics, held, limit)
+            batch = self._access.call(Journal.take, self._group, self.name, self._topics, held, limit)
             self._held = batch.positions
             lost = [(topic, 0) for topic in held if topic in batch.gained or topic not in batch.positions]
             if batch.records or lost or batch.gained or not self._waiter.wait(deadline, more=batch.more and limit > 0):
@@ -60,15 +61,18 @@ class LocalMember:
     def wake(self) -> None:
         self._waiter.wake()
 
+    def hand_over(self) -> None:
+        pass
+
     def commit(self, offsets: Offsets) -> None:
         if positions := {topic: offset for (topic, _), offset in offsets.items() if topic in self._held}:
-            self._access.call(Journal.progress, self._group, self._name, positions)
+            self._access.call(Journal.progress, self._group, self.name, positions)
 
     def close(self, offsets: Offsets, *, clean: bool, failed: bool = False) -> None:
         self._waiter.close()
         with contextlib.suppress(Unavailable, Halted):  # the next member then takes it for a crash, which is safe
             self.commit(offsets)
-            self._access.call(Journal.leave, self._name, clean)
+            self._access.call(Journal.leave, self.name, clean)
 
 
 class StateView:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from sagastream.schemas.errors import Unavailable
 from sagastream.state.store import Changes
-from sagastream.topics.log import Aborted, Lag, Layout, Lease, Log, Output, Poll, Record
+from sagastream.topics.log import Aborted, Lag, Layout, Lease, Log, Output, Place, Poll, Record
 from sagastream.topics.registry.client import Registry
 from sagastream.topics.registry.inputs import Inputs, as_received
 from sagastream.topics.registry.outputs import Outputs
@@ -50,7 +50,6 @@ class RegistryLease:
             self._wait(error)
             lease, lost = self._lease, self._owned
             self._lease, self._owned, self._unread = None, set(), poll.records
-            lease.leave()
             lease.close()
             return Poll(lost, {}, ())
         self._owned.difference_update(poll.lost)
@@ -76,6 +75,12 @@ class RegistryLease:
 
     def wake(self) -> None:
         (self._woken.set if (lease := self._lease) is None else lease.wake)()
+
+    def caught_up(self, partition: int) -> bool:
+        return self._lease is not None and self._lease.caught_up(partition)
+
+    def holdup(self, partition: int) -> Place | None:
+        return None if self._lease is None else self._lease.holdup(partition)
 
     def horizon(self, partition: int, now: int) -> int:
         return 0 if self._lease is None else self._lease.horizon(partition, now)
@@ -103,10 +108,6 @@ class RegistryLease:
         self._handed_over = True
         if self._lease is not None:
             self._lease.hand_over()
-
-    def leave(self) -> None:
-        if self._lease is not None:
-            self._lease.leave()
 
     def close(self) -> None:
         with contextlib.closing(self._registry):

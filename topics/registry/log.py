@@ -1,6 +1,6 @@
 """A log whose readers get events and rows as JSON in whichever form they were written."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from sagastream.state.store import Store
 from sagastream.topics import names
@@ -87,7 +87,19 @@ class _Reader:
 
 class _Member:
     def __init__(self, member: Member) -> None:
+        self.name = member.name
         self._member = member
+
+    @property
+    def before_loss(self) -> Callable[[], bool] | None:
+        return self._member.before_loss
+
+    @before_loss.setter
+    def before_loss(self, callback: Callable[[], bool] | None) -> None:
+        self._member.before_loss = callback
+
+    def hand_over(self) -> None:
+        self._member.hand_over()
 
     def poll(self, timeout: float, limit: int, *, alert: bool = False) -> Share:
         share = self._member.poll(timeout, limit, alert=alert)

@@ -31,16 +31,18 @@ export function diagnosis(run, actions, opened) {
         `${ENDINGS[run.status]}${undone ? `, with ${plural(undone, "step")} undone` : ""}`, null, cause()),
     run.awaiting.length > 0 &&
       notice("wait", `Waiting for the signal ${run.awaiting.join(" or ")}`, primary("Send signal", () => actions.signal(run.awaiting[0])), waitHints(run)),
+    run.status === "waiting" && run.error && notice("warn", "A signal doesn't fit the deployed code", primary("Resume", actions.resume), cause()),
+    run.held && notice("busy", "Held up", null, h("p", null, run.held)),
     !isBlocked && slowNotice(run),
   ];
 }
 
 function slowNotice(run) {
   const isOpen = (entry) => TRIED.includes(entry.kind) && !entry.ended_at;
-  const slow = run.history.filter((entry) => isOpen(entry) && (isRetrying(entry) || Date.now() - millis(entry.started_at) > MINUTE));
-  const says = (entry) => isRetrying(entry)
+  const slow = run.history.filter((entry) => isOpen(entry) && (entry.why || isRetrying(entry) || Date.now() - millis(entry.started_at) > MINUTE));
+  const says = (entry) => entry.why ?? (isRetrying(entry)
     ? [`Still being tried after ${length(entry)}. Its last failure was `, h("code", null, errorText(entry.error))]
-    : `No outcome after ${length(entry)}. It is still running, or no pod serves its queue.`;
+    : `No outcome after ${length(entry)}. It is still running, or no pod serves its queue.`);
   return slow.length > 0 && notice("busy", `Held up by ${plural(slow.length, "step")}`, null,
     h("ul", null, slow.slice(0, STEPS_SHOWN).map((entry) => h("li", null, h("b", null, entry.name), h("span", null, says(entry))))));
 }
@@ -51,26 +53,13 @@ function unresolvedNotice(run, unresolved, actions, cause) {
   const ordered = unresolved.toReversed().sort((a, b) => hasFailed(b) - hasFailed(a));
   const item = (entry) => h("li", null,
     h("b", null, entry.name),
-    h("span", null, why(entry, lastUndo.get(entry.number))),
+    h("span", null, entry.why, entry.child && [": ", h("a", { href: runLink(entry.child) }, entry.child)]),
     h("button", { onclick: () => actions.resolve(entry), "aria-label": `Resolve ${entry.name}`, "data-key": `resolve:${entry.number}` }, "Resolve"));
   const title = `${hasFailed(ordered[0]) ? "The rollback didn't finish: " : ""}${plural(unresolved.length, "step")} may still be applied`;
   const rest = ordered.length - STEPS_SHOWN;
-  const canResume = run.status !== "blocked" && unresolved.some((entry) => entry.undo || entry.child);
+  const canResume = run.status !== "blocked" && unresolved.some((entry) => !entry.settling && (entry.undo || entry.child));
   return notice("warn", title, canResume && primary("Resume", actions.resume),
     h("ul", null, ordered.slice(0, STEPS_SHOWN).map(item), rest > 0 && h("li.muted", null, `and ${number(rest)} more`)), cause);
-}
-
-function why(entry, undo) {
-  if (undo && !undo.ended_at) return `Its undo ${undo.name} is running.`;
-  if (undo?.error) {
-    return [`Its undo ${undo.name} ${undo.status} after ${plural(undo.attempts, "try", "tries")}. `, h("code", null, errorText(undo.error))];
-  }
-  if (undo) return `It reported success after ${undo.name} had run without its result. Resume undoes it again.`;
-  if (entry.child && entry.effect !== "applied") {
-    return ["The child ", h("a", { href: runLink(entry.child) }, entry.child), " is still running, or has unresolved steps of its own."];
-  }
-  if (entry.effect === "unknown") return "It never reported back, so it may have taken effect. Check, then resolve it.";
-  return `Its undo ${entry.undo} hasn't run, since the rollback halted before reaching it.`;
 }
 
 function waitHints(run) {

@@ -61,7 +61,9 @@ export function runActions(run, refresh) {
     }),
     resume: () => ask({
       title: "Resume this run?",
-      text: run.status === "blocked"
+      text: run.error?.type === "SignalMisfit"
+        ? "The signals that don't fit become dead letters, and the run goes on without them."
+        : run.status === "blocked"
         ? "The run is tried against the deployed code again. If that still doesn't match, it stays blocked."
         : "The undos that failed or never ran are tried again, its children's included. Mend what made them fail first.",
       confirm: "Resume",
@@ -70,11 +72,14 @@ export function runActions(run, refresh) {
     resolve: (entry) => ask({
       title: `Mark ${entry.name} as resolved?`,
       text: "Do this once you have dealt with the step yourself. Its undo will not run, and this can't be taken back.",
-      content: field("What was done", { name: "note", required: true, rows: 3 }, "textarea"),
+      content: [
+        field("What was done", { name: "note", required: true, rows: 3 }, "textarea"),
+        h("label", null, h("input", { type: "checkbox", name: "applied" }), " It stays applied, instead of having been undone"),
+      ],
       confirm: "Mark resolved",
       danger: true,
-      async submit({ note }) {
-        await send("resolve", { step: entry.number, note });
+      async submit({ note, applied }) {
+        await send("resolve", { step: entry.number, note, applied: Boolean(applied) });
         return `Resolved ${entry.name}.`;
       },
     }),

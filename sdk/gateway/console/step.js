@@ -56,6 +56,7 @@ function body(entry, target) {
       Undo: entry.undo,
       "For step": target && `${target.number}, ${target.name}`,
       Child: entry.child && h("a", { href: runLink(entry.child) }, entry.child),
+      "Resolved as": entry.resolved_as,
       Note: entry.note,
     }),
     entry.error && failure(entry.error),

@@ -1,0 +1,42 @@
+"""Noticing that changed code makes the same calls in another order.
+
+A replay gives each call the outcome that was recorded at its place. That is right if a call's arguments have merely
+changed, and wrong if two calls of one action have changed places: one would be made twice, and the other never.
+"""
+
+import hashlib
+
+import msgspec
+
+from sagastream.processors.runs.steps import Undoable
+
+_read = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_write_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(args: bytes) -> int:
+    """The same for equal arguments, in whatever order a dictionary among them was built."""
+    if args.find(b"{", 1) > 0:
+        args = _write_sorted(_read(args))
+    return int.from_bytes(hashlib.sha256(args).digest()[:8], signed=True)
+
+
+class Differences:
+    """The steps whose replay had other arguments than were recorded."""
+
+    def __init__(self) -> None:
+        self.steps: list[Undoable] = []
+        self._recorded: dict[tuple[str, str, int], int] = {}  # what they had, with their numbers
+        self._replayed: dict[tuple[str, str, int], int] = {}  # what they have now
+
+    def add(self, step: Undoable, replayed: int) -> int | None:
+        """Gives the number of an earlier step with which it has changed places, if there is one."""
+        was, now = (step.kind, step.name, step.digest), (step.kind, step.name, replayed)
+        other = self._recorded.get(now) or self._replayed.get(was)
+        self.steps.append(step)
+        self._recorded[was] = self._replayed[now] = step.number
+        return other
+
+    def repeated_by(self, kind: str, name: str, new: int) -> int | None:
+        """The number of the step that a new call would make a second time, if there is one."""
+        return self._recorded.get((kind, name, new))
