@@ -13,7 +13,7 @@ import msgspec
 from sagastream.schemas.errors import Halted
 from sagastream.topics import names
 
-LEFT = "left"  # in place of the id of a pod that stopped in order
+LEFT = "left"  # format 1 wrote this in place of the id of a pod that stopped in order
 
 
 class Bookmark(msgspec.Struct, array_like=True, frozen=True):

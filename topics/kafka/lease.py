@@ -15,6 +15,7 @@ from sagastream.topics.kafka.bookmarks import Bookmark, Note, write_bookmark
 from sagastream.topics.kafka.catalog import Catalog
 from sagastream.topics.kafka.changelog import BOOKMARK
 from sagastream.topics.kafka.clients import logger
+from sagastream.topics.kafka.cluster import Committed
 from sagastream.topics.kafka.feed import Feed
 from sagastream.topics.kafka.group import Group
 from sagastream.topics.kafka.horizon import Horizons
