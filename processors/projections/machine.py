@@ -33,7 +33,8 @@ class Rows:
     def __init__(self, tables: Sequence[Table], tx: Tx) -> None:
         self._tx = tx
         self._small = unchecked_bytes(tx.settings)
-        self._writers = {it.name: (TimedWriter if "TIMESTAMP" in it.key_types else Writer)(it, tx) for it in tables}
+        self._tables = {table.name: table for table in tables}
+        self._writers: dict[str, Writer] = {}  # made on first use, since each looks at its stored rows
         self._outbox = Outbox(tx)
 
     def change(self, edit: RowEdit, frame: Frame) -> int:
@@ -42,7 +43,7 @@ class Rows:
         Returns how many bytes it takes to send, wherever the row is, so that no limit depends on the partitions.
         """
         table, values, sums, delete = edit
-        tx, writer, route = self._tx, self._writers[table], frame.entity_id
+        tx, writer, route = self._tx, self._writers.get(table) or self._open(table), frame.entity_id
         try:
             if writer.refusal:
                 raise InvalidInput(writer.refusal)
@@ -60,6 +61,12 @@ class Rows:
             return len(message.values) + len(message.sums)
         except Refusal as refusal:
             return self._dead_letter(route, edit, refusal)
+
+    def _open(self, name: str) -> Writer:
+        if (table := self._tables.get(name)) is None:
+            raise NotDeployed(f"no projection has the table {name!r:.100}")
+        writer = self._writers[name] = (TimedWriter if "TIMESTAMP" in table.key_types else Writer)(table, self._tx)
+        return writer
 
     def _dead_letter(self, route: str, edit: RowEdit, refusal: Refusal) -> int:
         """Returns the letter's size."""
@@ -105,9 +112,7 @@ class Rows:
 
     def _writer(self, table: str, route: str, upserts: Sequence[Upsert]) -> Writer:
         """The table's writer, if this release has the key and all the columns that another pod has used."""
-        writer = self._writers.get(table)
-        if writer is None:
-            raise NotDeployed(f"no projection has the table {table!r:.100}")
+        writer = self._writers.get(table) or self._open(table)
         named = {column for values, _ in upserts for column in values}
         named |= {each[0] for _, sums in upserts for each in sums}
         if unknown := named.difference(writer.table.columns):

@@ -7,7 +7,6 @@ anything else changes it.
 
 import logging
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -53,9 +52,9 @@ class Writer:
         first, *others = table.primary_key
         # The column that may hold an entity's id as it is.
         self.id_column = first if not others and table.columns[first] == "TEXT" else ""
+        self.refusal = self._refusal()
 
-    @cached_property
-    def refusal(self) -> str:
+    def _refusal(self) -> str:
         """Why the table takes no changes, if it doesn't. Under another key, its totals would start again from 0."""
         if not has_another_key(self._tx.store, self._prefix, self.table):
             return ""
