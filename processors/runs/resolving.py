@@ -11,7 +11,7 @@ from sagastream.processors.runs.steps import (
     Resolution,
     Undoable,
 )
-from sagastream.schemas.errors import Failure, InvalidInput, Refusal
+from sagastream.schemas.errors import Failure, InvalidInput
 from sagastream.schemas.limits import REMARK_CHARACTERS
 from sagastream.schemas.messages import Resolve
 
@@ -28,7 +28,7 @@ def resolve(run: Run, request: Resolve) -> None:
         return
     step = _named(run, request.step)
     if _is_being_undone(run, step):
-        raise Refusal(
+        raise InvalidInput(
             f"step {step.number} ({step.name}) of run {run.id} is being undone right now, and that can't be stopped: "
             "wait for the undo to end, and resolve the step if it is still unresolved then"
         )

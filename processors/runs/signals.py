@@ -37,7 +37,7 @@ class _Seen(Stored):
 def accept(run: Run, signal: Signal) -> None:
     head, tx = run.head, run.tx
     settings = tx.settings
-    if repeats(run, "signal", signal.id):
+    if repeats(run, "signal", signal.id) and not _corrects(run, signal):
         return
     if head.closing:
         raise RunClosed(f"run {run.id} is {head.status}, and takes no more signals")
@@ -75,6 +75,14 @@ def accept(run: Run, signal: Signal) -> None:
             head.blocked = None
     if head.parked is not None and queue.first == number:  # behind an unread one, it has been asked about already
         parking.ask_about(run, [name])
+
+
+def _corrects(run: Run, signal: Signal) -> bool:
+    """A signal that is kept although it doesn't fit hasn't been delivered, so its sender may try the id again."""
+    if run.head.misfit is None:
+        return False
+    kept = [each.payload for each in named(run, signal.name) if each.id == signal.id]
+    return bool(kept) and bytes(signal.payload) not in kept
 
 
 def check_awaited(run: Run, names: Iterable[str]) -> None:

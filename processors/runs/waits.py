@@ -87,6 +87,7 @@ class SignalWait(Wait[R_co]):
         self._execution.check_bytes(len(payload))
         for misfit, why in self.misfits:
             signals.reject(run, misfit, why)
+            signals.repeats(run, "signal", signal.id)  # in case the two share it
         signals.consume(run, signal)
         run.keep_result(step, payload)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support.rig import Rig
 
-from sagastream import RESULT, ActionFailed, App, Context, current
+from sagastream import RESULT, ActionFailed, App, Context, PermanentError, current
 
 app = App("limits", entities=Path(__file__).with_name("counters.yaml"))
 effects = Counter()
@@ -36,7 +36,7 @@ def undo() -> None:
 @app.action
 def flaky() -> None:
     if not effects["mended"]:
-        raise ValueError
+        raise PermanentError
 
 
 @app.action
@@ -181,3 +181,41 @@ async def full(ctx: Context, ballast: str):
 @app.workflow
 async def repeats_result(ctx: Context):
     await ctx.action(text, 512 << 10).compensate_with(retract, RESULT, RESULT, RESULT, RESULT, RESULT)
+
+
+@app.action
+def unanswered() -> None:
+    raise TimeoutError
+
+
+@app.action
+def unstorable() -> int:
+    return object()
+
+
+@app.workflow
+async def polls(ctx: Context, laps: int, with_undo: bool):
+    """Each lap leaves a step of unknown outcome."""
+    await (ctx.action(unanswered).compensate_with(undo) if with_undo else ctx.action(unstorable)).continue_on_failure()
+    if laps > 1:
+        ctx.continue_as_new(laps - 1, with_undo)
+
+
+@app.workflow
+async def bulky(ctx: Context, count: int, size: int):
+    await ctx.action(do).compensate_with(undo)
+    await ctx.parallel(*(ctx.action(text, size).compensate_with(retract, RESULT, "") for _ in range(count)))
+    await ctx.signal("never")
+
+
+@app.workflow
+async def heavy(ctx: Context, count: int, size: int):
+    effects["began"] += 1
+    for _ in range(count):
+        await ctx.action(text, size)
+
+
+@app.workflow
+async def amplifies(ctx: Context, size: int):
+    await ctx.action(carry, "x" * size)
+    return await ctx.signal("order")

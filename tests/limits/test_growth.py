@@ -1,7 +1,7 @@
 """Ten times the size takes ten times the function calls and the bytes, and no more."""
 
 import pytest
-from limits.apps import brood, effects, nests, parks, persists, reads, steps, trickling
+from limits.apps import brood, effects, nests, parks, persists, polls, reads, steps, trickling
 from limits.caps import assert_linear, capped
 from support.rig import raw
 
@@ -74,7 +74,16 @@ def intent(action, given):
     return rig
 
 
+def poller(size, with_undo):
+    rig = trickling()
+    rig.start(polls, laps=size, with_undo=with_undo)
+    info = rig.info()
+    assert (info.status, len(info.unresolved)) == ("completed", size if with_undo else 1)
+    return rig
+
+
 GROWTH = {
+    "laps of a poller": lambda size: poller(size, with_undo=False),
     "history and its rollback": history,
     "signals of one name": lambda size: signals(size, distinct=False),
     "signals of many names": lambda size: signals(size, distinct=True),
@@ -88,6 +97,7 @@ GROWTH = {
     "descendants": lambda size: intent("DESCEND", {"left": size}),
 }
 RETRIES = {
+    "laps of a poller whose steps have undos": lambda size: poller(size, with_undo=True),
     "steps parked on one name": lambda size: parked(size, distinct=False),
     "steps parked on many names": lambda size: parked(size, distinct=True),
     "retries of one step": retries,

@@ -34,6 +34,10 @@ class Host:
         """Waits for the run to have this status, and gives its info."""
         return self.until(lambda: (info := run.info()).status == status and info)
 
+    def needing_a_person(self):
+        """The gauge of runs with unresolved steps."""
+        return sum(unresolved for _, unresolved in self.pod.stats.attention.copy().values())
+
     def records(self, topic):
         log = self.client.session.log
         with contextlib.closing(log.read([topic])) as reader:
@@ -63,6 +67,10 @@ class SandboxHost(Host):
         for name in self._held:
             self.client.hold(name)
         return self.client
+
+    @property
+    def pod(self):
+        return self.client._pod
 
     def holdable(self, function):
         return function
@@ -106,6 +114,10 @@ class RealHost(Host):
     def __init__(self, url):
         self.url = url
         self._held = {}
+
+    @property
+    def pod(self):
+        return self.client.session.engine.pod
 
     def holdable(self, function):
         """Lets `hold` keep an async action's outcome in flight. It outlasts its own timeout, as a thread would."""

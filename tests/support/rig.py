@@ -59,6 +59,7 @@ class Actions:
         self.stuck = set()
         self.at_once = 1 << 30  # outcomes a turn
         self.taken = []
+        self.largest_turn = 0  # bytes of arguments
         self._catalog, self._settings = catalog, settings
         self._outcomes = deque()
         self._given = 0
@@ -67,6 +68,7 @@ class Actions:
         return 1 << 30
 
     def submit(self, tasks):
+        self.largest_turn = max(self.largest_turn, sum(len(task.args) for task in tasks))
         for task in tasks:
             if task.action in self.stuck:
                 self.taken.append(task)
@@ -100,7 +102,7 @@ class _Meter:
     """A lease that adds up what is committed, and fails on a record that Kafka wouldn't take."""
 
     def __init__(self, lease, largest):
-        self.written = 0
+        self.written = self.largest_turn = 0
         self._lease, self._largest = lease, largest
 
     def __getattr__(self, name):
@@ -114,7 +116,8 @@ class _Meter:
             )
         size, what = max(sizes, default=(0, b""))
         assert size <= self._largest, f"a record of {what[:80]} has {size} bytes"
-        self.written += sum(size for size, _ in sizes)
+        self.written += (total := sum(size for size, _ in sizes))
+        self.largest_turn = max(self.largest_turn, total)
         self._lease.commit(outputs, changes)
 
 

@@ -12,7 +12,7 @@ from sagastream.processors.workers import claims
 from sagastream.processors.workers.worker import GROUP, Worker
 from sagastream.schemas import wire
 from sagastream.schemas.durations import wall_clock
-from sagastream.schemas.messages import FRESH_MILLIS, Claim, Grant, Outcome, Reply, Task, Watch
+from sagastream.schemas.messages import FRESH_MILLIS, Claim, Custody, Grant, Outcome, Reply, Task, Watch
 from sagastream.schemas.settings import Settings
 from sagastream.topics import names
 
@@ -144,7 +144,27 @@ def test_no_offset_is_committed_past_an_unfinished_task_though_its_neighbours_fi
         shop.add("quick", "c")
         assert [outcome.run_id for outcome in shop.sent(Outcome, 2)] == ["a", "c"]
         assert not worker.idle()
+        shop.flaky.down = True
     assert shop.left() == [(1, True), (2, True)]
+
+
+def test_what_outlasts_the_drain_is_handed_back_to_its_run(shop):
+    with running(shop.worker(drain_timeout=0.05)):
+        shop.add("slow", "a")
+        shop.add("quick", "b", age=OLD)
+        [claim] = shop.sent(Claim, 1)
+    handed_back = [(each.run_id, each.state, each.holder) for each in shop.sent(Custody)]
+    assert handed_back == [("b", "released", claim.worker), ("a", "abandoned", claim.worker)]
+
+
+def test_a_task_that_another_worker_has_is_claimed_again_until_it_is_settled(shop):
+    worker = shop.worker()
+    with running(worker):
+        shop.add("quick", "a", age=OLD)
+        shop.answer(shop.sent(Claim, 1)[0], "wait")
+        shop.answer(shop.sent(Claim, 2)[1], "drop")
+        until(worker.idle)
+    assert (shop.started, shop.left()) == ([], [])
 
 
 def test_a_backlog_of_a_slow_plain_action_does_not_hold_back_other_actions(shop):
