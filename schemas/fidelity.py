@@ -1,116 +1,218 @@
-"""Changes to pydantic's schemas, and a check, so that a stored value reads back as it was written."""
+"""Whether a value came back as it was written: equal, and with the same types throughout."""
 
 import contextlib
-import copy
 import dataclasses
-from collections.abc import Callable, Iterator
-from decimal import Decimal
-from typing import Any, NoReturn
+import enum
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time, timezone
+from typing import Any, NamedTuple
 
-import msgspec
-from pydantic import BaseModel
-from pydantic_core import core_schema
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic_core import TzInfo
 
-# By default pydantic refuses bytes that aren't UTF-8, and writes NaN as null.
-CONFIG: core_schema.CoreConfig = {"ser_json_bytes": "base64", "val_json_bytes": "base64", "ser_json_inf_nan": "strings"}
+from sagastream.schemas.values.sets import StableFrozenSet, StableSet
 
+SECRETS = (Secret, SecretStr, SecretBytes)
 
-class StableSet(set[Any]):
-    """Iterates in the same order in every process, which a set of texts doesn't. A replay depends on that."""
+KEY = object()  # in a path, one of a mapping's keys
+_ABSENT = object()
+_SCALARS = frozenset({type(None), bool, int, str, bytes})
+_CONVERTIBLE = (type(None), int, float, str, list, dict)  # not bool, which is an int already
+_STANDS_FOR: dict[type, type] = {StableSet: set, StableFrozenSet: frozenset}
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(sorted(super().__iter__(), key=repr))
-
-    def __repr__(self) -> str:
-        return repr(set(super().__iter__()))
-
-
-class StableFrozenSet(frozenset[Any]):
-    def __iter__(self) -> Iterator[Any]:
-        return iter(sorted(super().__iter__(), key=repr))
-
-    def __repr__(self) -> str:
-        return repr(frozenset(super().__iter__()))
+Path = tuple[tuple[Any, Any], ...]  # each container on the way, and the name, index or key that leads on from it
 
 
-_STABLE = {"set": StableSet, "frozenset": StableFrozenSet}
+class Change(NamedTuple):
+    path: Path
+    what: str
+    written: Any = None
+    read: Any = None
+    converted: bool = False  # from JSON that may stand for another type
+
+    def __str__(self) -> str:
+        names = [(container, key) for container, key in self.path if not isinstance(container, RootModel)]
+        return f"{'.'.join(_shown(*each) for each in names) or 'it'} {self.what}"
 
 
-def _refuse_secret(value: object) -> NoReturn:
-    raise ValueError(f"a {type(value).__name__} would be readable in topics; let the action look the secret up")
+def _shown(container: Any, key: Any) -> str:
+    if key is KEY:
+        return "(a key)"
+    return str(container._fields[key] if isinstance(container, tuple) and hasattr(container, "_fields") else key)[:100]
 
 
-def rewritten(node: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
-    """A copy of a core schema with `change` applied to each schema in it, inside users' models too."""
-    if type(node) in (list, tuple):
-        return type(node)(rewritten(part, change) for part in node)
-    if type(node) is not dict:
-        return node
-    if not isinstance(node.get("type"), str):
-        return {name: rewritten(part, change) for name, part in node.items()}
-    opaque = ("default", "metadata")
-    return change({name: part if name in opaque else rewritten(part, change) for name, part in node.items()})
+def why_no_secret(value: object) -> str:
+    return f"a {type(value).__name__} would be readable in topics; let the action look the secret up"
 
 
-def lossless(schema: dict[str, Any]) -> Any:
-    """So that every value reads back as it was written."""
-    if getattr(schema.get("function"), "__name__", "").startswith("_serialize_secret"):
-        return core_schema.plain_serializer_function_ser_schema(_refuse_secret, when_used="unless-none")
-    schema.pop("serialization_exclude", None)
-    if schema["type"] in ("model", "dataclass", "typed-dict"):
-        schema["config"] = {**schema.get("config", {}), **CONFIG}
-    return schema
+def same(written: Any, read: Any) -> bool:
+    return next(_changes(written, read, (), converting=False), None) is None
 
 
-def stable(schema: dict[str, Any]) -> Any:
-    kind = _STABLE.get(schema["type"])
-    return core_schema.no_info_after_validator_function(kind, schema, ref=schema.pop("ref", None)) if kind else schema
+def changes(written: Any, read: Any, *, converting: bool = False) -> Iterator[Change]:
+    """`converting` allows for validators, which may give another value of the same type."""
+    return _changes(written, read, (), converting=converting)
 
 
-def exact(schema: dict[str, Any]) -> Any:
-    """pydantic reads a bare JSON fraction as a float, even for a `Decimal`. This gives it the digits back."""
-    if schema["type"] != "decimal":
-        return schema
-    return core_schema.with_info_before_validator_function(_as_written, schema, ref=schema.pop("ref", None))
-
-
-def _as_written(value: Any, info: core_schema.ValidationInfo) -> Any:
-    if type(value) is not float:
+def members(value: Any) -> dict[Any, Any] | None:
+    """What a container holds, by name, index or key."""
+    if type(value) is dict:
         return value
-    written = {Decimal(text) for text in (info.context or {}).get(value, ())}
-    if len(written) > 1:
-        raise ValueError("write this decimal as a string, since it differs from another only past the 15th digit")
-    return written.pop() if written else value
+    if type(value) is list:
+        return dict(enumerate(value))
+    if isinstance(value, BaseModel):
+        fields = type(value).__pydantic_fields__
+        held = {name: each for name, each in vars(value).items() if name in fields}
+        return held | (value.model_extra or {}) | (value.__pydantic_private__ or {})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | enum.Enum):
+        return {
+            it.name: each
+            for it in dataclasses.fields(value)
+            if (each := getattr(value, it.name, _ABSENT)) is not _ABSENT
+        }
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | deque | set | frozenset) and not isinstance(value, enum.Enum):
+        return dict(enumerate(value))
+    return None
 
 
-def fractions(data: bytes) -> dict[float, set[str]]:
-    """The ways in which each float is written in a document."""
-    written: dict[float, set[str]] = {}
-    with contextlib.suppress(ValueError, RecursionError):  # the validator explains what is wrong
-        msgspec.json.Decoder(float_hook=lambda text: written.setdefault(float(text), set()).add(text)).decode(data)
-    return written
+def secret_in(value: Any, path: Path = ()) -> Change | None:
+    if isinstance(value, SECRETS):
+        return Change(path, f"is secret: {why_no_secret(value)}")
+    held = members(value) or {}
+    for key, each in held.items():
+        if type(key) not in _SCALARS and (found := secret_in(key, (*path, (value, KEY)))):
+            return found
+        if type(each) not in _SCALARS and (found := secret_in(each, (*path, (value, key)))):
+            return found
+    return None
 
 
-def may_change_values(schema: dict[str, Any]) -> bool:
-    """JSON doesn't say which member of a union it was written from, and users' validators run at every read."""
-    kinds = ("union", "function-before", "function-after", "function-wrap")
-    return schema["type"] in kinds or bool(schema.get("custom_init"))
+def _class(value: Any) -> type:
+    """`Box[int]` and `Box` are one class, as they are to `==`."""
+    kind = type(value)
+    generic = getattr(kind, "__pydantic_generic_metadata__", None)
+    return (generic and generic["origin"]) or _STANDS_FOR.get(kind, kind)
 
 
-def difference(written: Any, read: Any, path: str = "") -> str | None:
-    """Where a value came back as another. A change of form, such as a tuple's under `Any`, doesn't count."""
-    members: list[tuple[Any, Any, Any]] = []
-    if isinstance(read, BaseModel) or dataclasses.is_dataclass(read):
-        if not isinstance(written, type(read)):
-            return f"{path or 'it'} is a {type(written).__name__} but reads back as a {type(read).__name__}"
-        fields = type(read).model_fields if isinstance(read, BaseModel) else [f.name for f in dataclasses.fields(read)]
-        members = [(name, getattr(written, name, None), getattr(read, name, None)) for name in fields]
-    elif isinstance(read, dict) and isinstance(written, dict):
-        members = [(key, written[key], read[key]) for key in read if key in written]
-    elif isinstance(read, list | tuple) and isinstance(written, list | tuple):
-        members = [(index, *pair) for index, pair in enumerate(zip(written, read, strict=False))]
-    elif type(written) is type(read) or bytes in (type(written), type(read)):
-        comparable = read == copy.copy(read)  # not NaN, and not something that is equal only to itself
-        return f"{path or 'it'} reads back as another value" if comparable and written != read else None
-    found = (difference(was, now, f"{path}.{name}".lstrip(".")) for name, was, now in members)
-    return next(filter(None, found), None)
+def _changes(written: Any, read: Any, path: Path, *, converting: bool) -> Iterator[Change]:
+    if written is read:
+        return
+    if type(written) is int and type(read) is float:
+        if written != read:
+            yield Change(path, "is an int that a float can't hold", written, read)
+    elif (kind := _class(written)) is not _class(read):
+        converted = converting and kind in _CONVERTIBLE
+        yield Change(
+            path, f"is a {kind.__name__} but reads back as a {_class(read).__name__}", written, read, converted
+        )
+        if converted and not isinstance(read, set | frozenset) and (held := members(written)):
+            yield from _changes_within(written, held, members(read) or {}, path, converting=True)
+    elif (held := None if kind in _SCALARS else members(written)) is not None:
+        yield from _container_changes(written, read, held, path, converting=converting)
+    elif not converting and (what := _leaf_change(written, read)):
+        yield Change(path, what, written, read)
+
+
+def _container_changes(
+    written: Any, read: Any, held: dict[Any, Any], path: Path, *, converting: bool
+) -> Iterator[Change]:
+    arrived = members(read) or {}
+    if isinstance(written, set | frozenset):
+        held, arrived = _paired(written, read)
+    elif isinstance(written, Mapping) and not (held.keys() == arrived.keys() and _all_text(held, arrived)):
+        keys, now = _paired(written, read)
+        for at in keys.keys() & now.keys():
+            yield from _changes(keys[at], now[at], (*path, (written, KEY)), converting=converting)
+        renamed = {now[at]: keys[at] for at in keys.keys() & now.keys()}
+        arrived = {renamed.get(key, key): each for key, each in arrived.items()}
+    elif dataclasses.is_dataclass(written):  # such as a lock, which `__post_init__` makes anew and `==` ignores
+        for field in dataclasses.fields(written):
+            if not field.init and not field.compare and not _has_equality(held.get(field.name)):
+                held.pop(field.name, None)
+                arrived.pop(field.name, None)
+    yield from _changes_within(written, held, arrived, path, converting=converting)
+    if converting and not isinstance(written, Mapping):
+        return
+    for name in [name for name in held if name not in arrived]:
+        yield Change(path, f"loses {name!r:.100} once stored", written, read)
+    if converting:
+        return
+    for name in [name for name in arrived if name not in held]:
+        yield Change(path, f"gains {name!r:.100} once stored", written, read)
+    if isinstance(written, BaseModel) and not isinstance(written, RootModel):
+        for name in sorted(written.model_fields_set ^ read.model_fields_set):
+            yield Change(path, f"doesn't keep whether {name} was set", written, read)
+    elif isinstance(written, defaultdict) and written.default_factory is not read.default_factory:
+        yield Change(path, "reads back with another default_factory", written, read)
+    elif isinstance(written, deque) and written.maxlen != read.maxlen:
+        yield Change(path, "reads back with another maxlen", written, read)
+
+
+def _has_equality(value: object) -> bool:
+    return value is None or any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+
+
+def _all_text(*mappings: dict[Any, Any]) -> bool:
+    return all(type(key) is str for each in mappings for key in each)
+
+
+def _changes_within(
+    container: Any, held: dict[Any, Any], arrived: dict[Any, Any], path: Path, *, converting: bool
+) -> Iterator[Change]:
+    for name, each in held.items():
+        now = arrived.get(name, _ABSENT)
+        if now is not _ABSENT and not (type(each) in _SCALARS and type(each) is type(now) and each == now):
+            yield from _changes(each, now, (*path, (container, name)), converting=converting)
+
+
+def _paired(written: Any, read: Any) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The members of two sets or the keys of two mappings, numbered so that equal ones have the same number."""
+    numbers = {each: number for number, each in enumerate(written)}
+    arrived = {numbers[each]: each for each in read if each in numbers}
+    spare = [number for number in numbers.values() if number not in arrived]
+    held = {number: each for each, number in numbers.items()}
+    others = [each for each in read if each not in numbers]
+    if isinstance(written, set | frozenset):  # what holds NaN is equal to nothing, so its text has to do
+        spare.sort(key=lambda number: repr(held[number]))
+        others.sort(key=repr)
+    spare += range(len(held), len(held) + len(others))
+    return held, arrived | dict(zip(spare, others, strict=False))
+
+
+def _leaf_change(written: Any, read: Any) -> str | None:
+    if isinstance(written, datetime | time):
+        if _zone(written) != _zone(read):
+            return f"loses its time zone ({type(written.tzinfo).__name__}): use a datetime with a ZoneInfo or an offset"
+        # By the clock's face, since `==` is never true across zones in the hour that a clock change repeats.
+        return None if _face(written) == _face(read) else "reads back as another value"
+    with contextlib.suppress(Exception):  # `==` may raise, or give no single answer
+        if written is read or written == read or (type(written) is float and written != written and read != read):
+            return None
+    if type(written) not in (*_SCALARS, float):
+        with contextlib.suppress(Exception):  # it has no `==` of its own, or holds NaN: compare what pickle would keep
+            if same(*(_state(each) for each in (written, read))):
+                return None
+    return "reads back as another value"
+
+
+def _state(value: Any) -> list[Any]:
+    return [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(4)[1:]]
+
+
+def _zone(moment: datetime | time) -> Any:
+    """Nothing for a fixed offset, whichever class holds it."""
+    zone = moment.tzinfo
+    fixed = (
+        zone is None
+        or type(zone) in (timezone, TzInfo)
+        or (not hasattr(zone, "key") and zone.utcoffset(None) is not None)
+    )
+    return None if fixed else getattr(zone, "key", None) or id(zone)
+
+
+def _face(moment: datetime | time) -> tuple[Any, ...]:
+    fold = moment.fold if isinstance(moment, datetime) and moment.tzinfo is None else 0
+    return moment.replace(tzinfo=None), moment.utcoffset(), fold

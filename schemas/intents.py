@@ -10,29 +10,30 @@ from pydantic import RootModel
 
 from sagastream.schemas.entity_messages import decode_receipt
 from sagastream.schemas.errors import InvalidInput
-from sagastream.schemas.payloads import ANY, Codec
+from sagastream.schemas.payloads import Codec, codec
 from sagastream.schemas.signatures import Signature
+from sagastream.schemas.values.notes import ordinary, read_verbatim
 
 _NUMBER_AS_TEXT = re.compile(rb'"-?\d[\d.E+-]*"')
 _FLOAT_EXPONENT = 300
-_read_verbatim = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+_plain_json = codec(Any).encode
 
 
 def encode_input(given: object) -> bytes:
     """An intent's input as JSON. A `Decimal` is a number with all its digits, which every numeric type takes."""
-    return _as_input(ANY.encode(given), lambda: given)
+    return _as_input(_plain_json(given), lambda: given)
 
 
-def stored_as_input(data: bytes, codec: Codec) -> bytes:
+def stored_as_input(data: bytes, source: Codec) -> bytes:
     """A stored value, as `encode_input` would write it. One that no longer fits its type is left as it is."""
     try:
-        return _as_input(data, lambda: codec.decode(data))
+        return _as_input(ordinary(data), lambda: source.decode(data))
     except InvalidInput:
-        return data
+        return ordinary(data)
 
 
 def _as_input(data: bytes, value: Callable[[], object]) -> bytes:
-    return msgspec.json.encode(_with_numbers(value(), _read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
+    return msgspec.json.encode(_with_numbers(value(), read_verbatim(data))) if _NUMBER_AS_TEXT.search(data) else data
 
 
 def _with_numbers(given: Any, written: Any) -> Any:

@@ -1,36 +1,33 @@
-"""Users' values as JSON, converted by pydantic from their annotations."""
+"""Users' values as JSON. What is annotated reads back equal and with the same types, or is refused when it is written.
 
-import dataclasses
+That holds by construction: `Codec` returns JSON only for a value that is provably plain (`values/plain.py`), or that it
+has read back and compared (`fidelity.py`).
+"""
+
+import contextlib
 import functools
-import re
-from collections.abc import Hashable
 from typing import Any
 
 import msgspec
 import pydantic
-from pydantic_core import PydanticSerializationError, SchemaSerializer, SchemaValidator, core_schema
 
 from sagastream.schemas import fidelity
 from sagastream.schemas.errors import InvalidInput, UsageError
+from sagastream.schemas.values import merging, places
+from sagastream.schemas.values.notes import read_verbatim, without_notes
+from sagastream.schemas.values.plain import Plain, is_json
+from sagastream.schemas.values.reading import Reader
+from sagastream.schemas.values.trees import Tree
+from sagastream.schemas.values.writing import Form, Writer, undeclared
 
 SCALARS = (int, str, bool, type(None))  # JSON holds these as they are, so they need no conversion and no check
 write_scalars = msgspec.json.Encoder().encode
 
-_FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")  # to allow for the text's start as well would make it far slower
-_AS_THEY_ARE = frozenset({*SCALARS, float})
-
-
-def _undeclared(value: Any) -> Any:
-    """A model that stands under no annotation is written as if it did, since its reader may have one."""
-    if isinstance(value, dict):
-        return {key: each if type(each) in _AS_THEY_ARE else _undeclared(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [each if type(each) in _AS_THEY_ARE else _undeclared(each) for each in value]
-    if isinstance(value, pydantic.BaseModel | pydantic.SecretStr | pydantic.SecretBytes) or (
-        dataclasses.is_dataclass(value) and not isinstance(value, type)
-    ):
-        return msgspec.json.decode(codec(type(value)).encode(value))
-    return value
+_MOST_DIGITS = 4_000  # Python and pydantic refuse to read an integer that is much longer
+_ADVICE = (
+    "Pass a value of exactly the annotated type, and let validators and serializers leave it as it is, since they run "
+    "at every read and write"
+)
 
 
 def _explain(error: Exception) -> InvalidInput:
@@ -46,61 +43,159 @@ class Codec:
 
     def __init__(self, annotation: Any) -> None:
         self._scalar = annotation if annotation in SCALARS else None
-        self._doubtful = False
-        schema = fidelity.rewritten(pydantic.TypeAdapter(annotation).core_schema, self._adapt)
-        self._to_json = SchemaSerializer(schema, fidelity.CONFIG, _use_prebuilt=False).to_json
-        schema = fidelity.rewritten(schema, fidelity.stable)
-        exact = fidelity.rewritten(schema, fidelity.exact)
-        self._validator = SchemaValidator(schema, fidelity.CONFIG, _use_prebuilt=False)
-        self._exact = None if exact == schema else SchemaValidator(exact, fidelity.CONFIG, _use_prebuilt=False)
-
-    def _adapt(self, schema: dict[str, Any]) -> Any:
-        self._doubtful = self._doubtful or fidelity.may_change_values(schema)
-        if schema["type"] == "any" and "serialization" not in schema:
-            schema["serialization"] = core_schema.plain_serializer_function_ser_schema(_undeclared)
-        return fidelity.lossless(schema)
-
-    def encode(self, value: object) -> bytes:
-        try:
-            if type(value) is self._scalar:
-                return write_scalars(value)
-            if not self._doubtful:
-                try:
-                    return self._to_json(value, by_alias=False, round_trip=True, warnings="error")
-                except PydanticSerializationError:
-                    pass  # perhaps something that converts, such as a dict for a model
-            value = self._validator.validate_python(value, by_alias=True, by_name=True)
-        except Exception as error:
-            raise _explain(error) from None
-        return self.encode_valid(value)
-
-    def encode_valid(self, value: object) -> bytes:
-        """For a value that has been through the validators."""
-        try:
-            data = self._to_json(value, by_alias=False, round_trip=True, warnings=False)
-        except Exception as error:
-            raise _explain(error) from None
-        if self._doubtful and (read := self.decode(data)) != value and (changed := fidelity.difference(value, read)):
-            raise InvalidInput(
-                f"{changed} once stored. Give each member of a union a Literal field that tells it apart, and make "
-                "validators leave their own output unchanged, since they run at every read"
-            )
-        return data
-
-    def normalize(self, data: bytes) -> bytes:
-        """JSON from outside as it is stored, with generated defaults fixed so that every read gives the same."""
-        return self.encode_valid(self.decode(data))
+        self._tree = tree = Tree(annotation, lambda value: ANY.decode(codec(Any).draft(value)))
+        self._reader = Reader(tree, tree.root, lambda kind, data: codec(kind).decode(data))
+        self._read = self._reader.read
+        self._writers: dict[Form, Writer] = {}
+        self._to_json = self._writer(Form.USUAL).to_json
+        plain = Plain(tree)
+        self._is_plain, self._constrained = plain.test, plain.constrained
+        self._has_unions = "union" in tree.kinds
+        self._has_validators = any(kind.startswith("function-") for kind in tree.kinds)
 
     def decode(self, data: bytes) -> Any:
         try:
-            if self._exact is not None and _FRACTION.search(b"[" + data):
-                return self._exact.validate_json(data, by_alias=True, by_name=True, context=fidelity.fractions(data))
-            return self._validator.validate_json(data, by_alias=True, by_name=True)
+            return self._read(data)
         except Exception as error:
             raise _explain(error) from None
 
+    def encode(self, value: object, *, whole: bool = False) -> bytes:
+        """`whole` keeps the keys that a model ignores, where a dict stands for one, as `normalize` does."""
+        try:
+            if type(value) is self._scalar:
+                return write_scalars(value)
+            return self._plainly(value) or self._converting(value, whole)
+        except Exception as error:
+            raise _explain(error) from None
 
-ANY = Codec(Any)
+    def normalize(self, data: bytes) -> bytes:
+        """JSON from outside as it is stored: what was sent, and its defaults, so that every read gives the same."""
+        return self.complete(data, self.decode(data))
+
+    def complete(self, data: bytes, value: object) -> bytes:
+        """`normalize`, for a caller that has decoded the JSON already."""
+        try:
+            if self._is_plain(value) and "default" not in self._tree.kinds:
+                return data
+            _refuse_secrets(value)
+            return self._merged(data, value) or self._plainly(value) or self._checked(value)
+        except Exception as error:
+            raise _explain(error) from None
+
+    def draft(self, value: object, form: Form = Form.USUAL) -> bytes:
+        """JSON that nothing has checked."""
+        return self._writer(form).to_json(value, by_alias=False, round_trip=True, warnings=False)
+
+    def _writer(self, form: Form) -> Writer:
+        if form not in self._writers:
+            self._writers[form] = Writer(self._tree, form, codec, lambda value: undeclared(value, self._undeclared))
+        return self._writers[form]
+
+    def _undeclared(self, value: object) -> Any:
+        """A model or a datetime under `Any`, whose reader gets plain JSON."""
+        _refuse_secrets(value)
+        return without_notes(msgspec.json.decode(codec(type(value)).draft(value)))
+
+    def _plainly(self, value: object) -> bytes | None:
+        try:
+            if not self._is_plain(value):
+                return None
+            data = self._to_json(value, by_alias=False, round_trip=True, warnings=False)
+        except Exception:  # the slow way finds where it is
+            return None
+        if self._constrained or len(data) > _MOST_DIGITS:
+            self._read(data)
+        return data
+
+    def _converting(self, value: object, whole: bool) -> bytes:
+        """A value that isn't of the annotated type may be JSON that stands for one, such as a dict for a model."""
+        if self._has_unions:  # a conversion could move it to another member
+            with contextlib.suppress(InvalidInput):
+                return self._checked(value)
+        converted = self._reader.validator.validate_python(value, by_alias=True, by_name=True)
+        data = self._plainly(converted)
+        if data is not None and not self._has_unions and is_json(value) and data == write_scalars(value):
+            return data  # it was the very JSON of what it stands for
+        if change := places.difference(self._tree, self._tree.root, value, converted, converting=True):
+            raise InvalidInput(f"{change}. {_ADVICE}")
+        data = data or self._checked(converted)
+        if whole and not fidelity.same(value, converted):
+            with contextlib.suppress(InvalidInput):
+                return self._merged(ANY.encode(value), converted) or data
+        return data
+
+    def _checked(self, value: object) -> bytes:
+        """The first form of the value that reads back as it is."""
+        _refuse_secrets(value)
+        tried: dict[bytes, InvalidInput] = {}
+        for form in Form:
+            if form in (Form.NAMING_MEMBERS, Form.NAMING_EVERY_MEMBER) and not self._has_unions:
+                continue
+            try:
+                data = self.draft(value, form)
+            except Exception as error:
+                data, tried[b""] = b"", InvalidInput(f"{_unwritable(value)}: {_explain(error)}")
+            if data not in tried:
+                if (refusal := self._refusal(data, value)) is None:
+                    return data
+                tried[data] = refusal
+        raise next(reversed(tried.values()))
+
+    def _refusal(self, data: bytes, value: object) -> InvalidInput | None:
+        try:
+            change = places.difference(self._tree, self._tree.root, value, self._read(data))
+        except Exception as error:
+            return _explain(error)
+        return InvalidInput(f"{change}. {_ADVICE}") if change else None
+
+    def _merged(self, data: bytes, value: object) -> bytes | None:
+        """What was sent and what was made of it in one, if that reads back as the value."""
+        try:
+            sent, written = read_verbatim(data), read_verbatim(self.draft(value))
+        except Exception:  # such as NaN, which only pydantic reads
+            return None
+        merges = (
+            [merging.extended, merging.completed] if self._has_validators else [merging.completed, merging.extended]
+        )
+        for last in (False, True):
+            if last:  # the draft's form may be what fails
+                written = read_verbatim(self._plainly(value) or self._checked(value))
+            for merge in merges:
+                merged = write_scalars(merge(sent, written, self._tree.aliases))
+                if self._refusal(merged, value) is None:
+                    return merged
+        return None
+
+
+class _Unannotated(Codec):
+    """For a sender that lacks the annotation. Its reader may have one, so models and datetimes keep their notes."""
+
+    def _undeclared(self, value: object) -> Any:
+        return msgspec.json.decode(codec(type(value)).encode(value))
+
+
+def _refuse_secrets(value: object) -> None:
+    if secret := fidelity.secret_in(value):
+        raise InvalidInput(str(secret))
+
+
+def _unwritable(value: object) -> str:
+    """The path to the innermost part of a value that can't be written."""
+    path: fidelity.Path = ()
+    for _ in range(100):  # it may hold itself
+        failing = ((key, each) for key, each in (fidelity.members(value) or {}).items() if not _writable(each))
+        if (found := next(failing, None)) is None:
+            break
+        path, value = (*path, (value, found[0])), found[1]
+    return str(fidelity.Change(path, "can't be written"))
+
+
+def _writable(value: object) -> bool:
+    try:
+        codec(Any).draft(value)
+    except Exception:
+        return False
+    return True
 
 
 @functools.lru_cache(maxsize=1_024)
@@ -111,6 +206,18 @@ def _cached(annotation: Any, spelling: str) -> Codec:
 
 def codec(annotation: Any) -> Codec:
     try:
-        return _cached(annotation, repr(annotation)) if isinstance(annotation, Hashable) else Codec(annotation)
+        return _cached(annotation, repr(annotation)) if _hashable(annotation) else Codec(annotation)
     except pydantic.PydanticUserError as error:
         raise UsageError(f"{annotation!r} can't be stored: use a type that pydantic can write as JSON") from error
+
+
+def _hashable(annotation: Any) -> bool:
+    """`Annotated` says that it is, whatever it holds."""
+    try:
+        hash(annotation)
+    except TypeError:
+        return False
+    return True
+
+
+ANY: Codec = _Unannotated(Any)

@@ -1,5 +1,6 @@
 """A function's arguments as one JSON object, by parameter name."""
 
+import contextlib
 import functools
 import inspect
 import types
@@ -7,15 +8,18 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import msgspec
 import pydantic
 from typing_extensions import TypedDict
 
 from sagastream.schemas.errors import InvalidInput, UsageError
-from sagastream.schemas.payloads import ANY, SCALARS, Codec, write_scalars
+from sagastream.schemas.payloads import SCALARS, Codec, write_scalars
 
 POSITIONAL = "*"  # where a caller without the signature puts positional arguments
 
 _Kind = inspect.Parameter
+_read_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_read_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def _hints(function: Any, signature: inspect.Signature, scope: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,10 +88,11 @@ class Signature:
                 except ValueError as error:
                     raise self._wrong(error) from None
         try:
-            data = self._arguments.encode(values)
+            data = self._arguments.encode(values, whole=True)
         except InvalidInput as error:
             raise self._wrong(error) from None
-        self.decode(data, later)
+        if not values.keys() >= self._required and (missing := self._required.difference(values, later)):
+            raise self._wrong(f"missing {', '.join(sorted(missing))}")
         return data
 
     def decode(self, data: bytes, blank: Collection[str] = ()) -> dict[str, Any]:
@@ -103,14 +108,15 @@ class Signature:
         return values
 
     def normalize(self, data: bytes) -> bytes:
-        """Arguments from outside as they are stored, with generated defaults fixed so that a replay sees the same."""
+        """Arguments from outside as they are stored: what was sent, and its defaults, so a replay sees the same."""
         if b"*" in data and b'"*"' in data:  # one byte is found far faster than three
-            given = ANY.decode(data)
-            if isinstance(given, dict) and isinstance(given.get(POSITIONAL), list):
-                data = ANY.encode(self.bind(given.pop(POSITIONAL), given))
+            with contextlib.suppress(msgspec.DecodeError):  # `decode` explains what is wrong
+                given = _read_members(data)
+                if POSITIONAL in given:
+                    data = write_scalars(self.bind(_read_items(given.pop(POSITIONAL)), given))
         values = self.decode(data)
         try:
-            return self._arguments.encode_valid(values)
+            return self._arguments.complete(data, values)
         except InvalidInput as error:
             raise self._wrong(error) from None
 

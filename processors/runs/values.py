@@ -12,9 +12,10 @@ from sagastream.processors.runs.retries import exception_for
 from sagastream.processors.runs.steps import COMPLETED, FAILED, ValueRecord
 from sagastream.schemas.errors import Failure, UsageError
 from sagastream.schemas.limits import check_payload
-from sagastream.schemas.payloads import ANY, Codec, codec
+from sagastream.schemas.payloads import Codec, codec
 
 _JSON_TYPES = (type(None), bool, int, str, list, dict)
+_UNANNOTATED = codec(Any)
 
 
 def recorded_value(execution: Execution, name: str, compute: Callable[[], object]) -> Any:
@@ -62,7 +63,7 @@ def _record(execution: Execution, name: str, compute: Callable[[], object], anno
 
 
 def _codec(annotation: Any) -> Codec:
-    return ANY if annotation is None else codec(annotation)
+    return _UNANNOTATED if annotation is None else codec(annotation)
 
 
 def _class_named(name: str) -> type | None:
