@@ -117,6 +117,8 @@ class Codec:
         if data is not None and not self._has_unions and is_json(value) and data == write_scalars(value):
             return data  # it was the very JSON of what it stands for
         if change := places.difference(self._tree, self._tree.root, value, converted, converting=True):
+            with contextlib.suppress(InvalidInput):
+                return self._checked(value)
             raise InvalidInput(f"{change}. {_ADVICE}")
         data = data or self._checked(converted)
         if whole and not fidelity.same(value, converted):
@@ -129,8 +131,6 @@ class Codec:
         _refuse_secrets(value)
         tried: dict[bytes, InvalidInput] = {}
         for form in Form:
-            if form in (Form.NAMING_MEMBERS, Form.NAMING_EVERY_MEMBER) and not self._has_unions:
-                continue
             try:
                 data = self.draft(value, form)
             except Exception as error:

@@ -30,7 +30,7 @@ def _is_plain_form(tree: Tree, change: Change) -> bool:
     """Under `Any` a value may turn into its plain JSON, but into nothing else."""
     if any(key is KEY or isinstance(container, set | frozenset) for container, key in change.path):
         return True  # these are paired by guess, and a loss shows in their number
-    return bool(tree.as_plain(change.written) == change.read)
+    return fidelity.same(tree.as_plain(change.written), change.read)
 
 
 def member_for(tree: Tree, choices: dict[str, Schema], value: Any) -> str | None:
@@ -53,8 +53,9 @@ def _place(tree: Tree, schema: Schema | None, change: Change) -> tuple[Schema | 
             choices = members_of(schema) or {str(tag): each for tag, each in schema["choices"].items()}
             name = member_for(tree, choices, path[0][0] if path else change.written)
             # A text that is too long for the union's `str` is still a text, and must not become its `bytes`.
-            kinds = {_HOLDS.get(tree.resolved(each)["type"]) for each in choices.values()}
-            as_it_is = name is not None or (not path and type(change.written) in kinds)
+            as_it_is = name is not None or (
+                not path and any(_holds(tree, it, change.written) for it in choices.values())
+            )
             schema = choices.get(name or "")
         elif kind == "model" and schema.get("root_model") and path:
             schema, path = schema["schema"] if path[0][1] == "root" else None, path[1:]
@@ -65,6 +66,13 @@ def _place(tree: Tree, schema: Schema | None, change: Change) -> tuple[Schema | 
         else:
             break
     return schema, as_it_is
+
+
+def _holds(tree: Tree, schema: Schema, value: Any) -> bool:
+    """Whether the value is of this member's type, whatever its constraints say."""
+    schema = tree.resolved(schema)
+    inside = [schema["schema"]] if "schema" in schema and "cls" not in schema else members_of(schema).values()
+    return _HOLDS.get(schema["type"]) is type(value) or any(_holds(tree, each, value) for each in inside)
 
 
 def _member_schema(schema: Schema, container: Any, key: Any) -> Schema | None:

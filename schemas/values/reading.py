@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,7 @@ from sagastream.schemas.values.trees import Schema, Tree, assigned_fields, membe
 
 _FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")  # to allow for the text's start as well would make it far slower
 _ANYTHING: Any = {"type": "any"}
+_BOOL_NOTE = core_schema.dict_schema(values_schema=core_schema.literal_schema(["bool"]), min_length=1)
 
 
 class Reader:
@@ -52,7 +54,7 @@ class Reader:
 
     def _validator(self, *, notes: bool, exact: bool) -> SchemaValidator:
         if (notes, exact) not in self._validators:
-            changes = [self._heeding_notes] * notes + [_stable] + [_exact] * exact
+            changes = [self._heeding_notes] * notes + [_stable] + [partial(_exact, strict=self._tree.strict)] * exact
             self._validators[notes, exact] = validator(self._tree.built(self._part, *changes))
         return self._validators[notes, exact]
 
@@ -62,6 +64,9 @@ class Reader:
             return _after(without_notes, schema)
         if kind in ("dict", "ordered-dict", "typed-dict"):
             return _after(_drop_note, schema)
+        if kind == "int":
+            truth = _after(lambda read: bool(read[0][VALUE]), _wrapper(schema, _BOOL_NOTE))
+            return core_schema.union_schema([_unnamed(schema), truth], mode="left_to_right", ref=schema.get("ref"))
         if kind == "model-fields":
             note = core_schema.model_field(core_schema.with_default_schema(_ANYTHING, default=None))
             return _after(_mark_unset, {**schema, "fields": {**schema["fields"], NOTE: note}})
@@ -109,9 +114,9 @@ def _after(function: Callable[[Any], Any], schema: Any) -> Any:
     return core_schema.no_info_after_validator_function(function, _unnamed(schema), ref=schema.get("ref"))
 
 
-def _wrapper(schema: Schema) -> Any:
+def _wrapper(schema: Schema, note: Any = _ANYTHING) -> Any:
     """Unlike a TypedDict, a model's fields take the settings of the model that they stand in."""
-    fields = {VALUE: core_schema.model_field(_unnamed(schema)), NOTE: core_schema.model_field(_ANYTHING)}
+    fields = {VALUE: core_schema.model_field(_unnamed(schema)), NOTE: core_schema.model_field(note)}
     return core_schema.model_fields_schema(fields, extra_behavior="ignore")
 
 
@@ -172,13 +177,13 @@ def _stable(schema: Schema) -> Any:
     return _after(STABLE[schema["type"]], schema) if schema["type"] in STABLE else schema
 
 
-def _exact(schema: Schema) -> Any:
+def _exact(schema: Schema, strict: bool) -> Any:
     """pydantic reads a bare JSON fraction as a float, even for a `Decimal`. This gives it the digits back."""
     if schema["type"] != "decimal":
         return schema
     bare = core_schema.with_info_before_validator_function(_as_written, _unnamed(schema))
     choices = {"fraction": bare, "decimal": _unnamed(schema)}
-    if not schema.get("strict"):
+    if not strict:
         return {**bare, **({"ref": schema["ref"]} if "ref" in schema else {})}
     return core_schema.tagged_union_schema(  # a strict decimal takes text from JSON, but not from a function
         choices, lambda written: "fraction" if type(written) is float else "decimal", ref=schema.get("ref")

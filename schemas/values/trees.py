@@ -96,6 +96,7 @@ class Tree:
         whole = typing.cast(Schema, pydantic.TypeAdapter(annotation).core_schema)
         self.definitions: dict[str, Schema] = {each["ref"]: each for each in whole.get("definitions", ())}
         self._unions: list[Schema] = []
+        self.strict = False  # anywhere in it
         self.kinds: set[str] = set()
         self.aliases: dict[str, list[str]] = {}
         self._checkers: dict[int, tuple[Schema, SchemaValidator]] = {}
@@ -131,6 +132,7 @@ class Tree:
             ]
             schema["metadata"] = {_NAMES: unique}
         self.kinds.add(kind)
+        self.strict |= bool(schema.get("strict") or schema.get("config", {}).get("strict"))
         if members_of(schema):
             schema["metadata"][_ORIGINAL] = len(self._unions)
             self._unions.append(schema)

@@ -29,7 +29,7 @@ class Form(enum.IntEnum):
     """Ways to write a value. Each does what the one before it does and more, and is tried only if that one fails."""
 
     USUAL = 0
-    NAMING_MEMBERS = 1  # of unions, where the reader would pick another
+    NAMING_MEMBERS = 1  # of unions, where the reader would pick another, and the `bool` that stands for an `int`
     OMITTING_DEFAULTS = 2  # which pydantic never validates, so that they may not fit their own field
     NAMING_EVERY_MEMBER = 3  # since what stands around a union can sway the reader's pick
 
@@ -52,6 +52,8 @@ class Writer:
             return {**schema, "serialization": core_schema.plain_serializer_function_ser_schema(self._undeclared)}
         if kind in ("set", "frozenset"):
             return _hooked(schema, _in_order)
+        if kind == "int" and self._form >= Form.NAMING_MEMBERS:
+            return _hooked(schema, _naming_bool)
         if kind == "datetime":
             return _hooked(schema, _with_zone)
         if kind == "model" and not schema.get("root_model"):
@@ -134,6 +136,10 @@ def _place(written: Any) -> tuple[int, Any]:
     if type(written) in (int, float) and written == written:
         return 0, written
     return (1, written) if type(written) is str else (2, json.dumps(written, sort_keys=True))
+
+
+def _naming_bool(value: Any, plainly: Callable[[Any], Any]) -> Any:
+    return wrapped(plainly(int(value)), member="bool") if type(value) is bool else plainly(value)
 
 
 def _with_zone(moment: Any, plainly: Callable[[Any], Any]) -> Any:

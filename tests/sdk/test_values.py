@@ -142,7 +142,7 @@ def test_a_secret_is_refused_without_an_annotation_too():
         (Scaled, Scaled(cents=1), "cents reads back as another value"),
         (list[Card], [Card(), Gold()], "^1 is a Gold but reads back as a Card"),
         (dict[str, list[int]], {"a": (1,)}, "^a is a tuple but reads back as a list"),
-        (list[int], [1, True], "^1 is a bool but reads back as a int"),
+        (list[float], [1, True], "^1 is a bool but reads back as a float"),
         (list[str], [Colour.RED], "^0 is a Colour but reads back as a str"),
         (list[float], [2**53 + 1], "^0 is an int that a float can't hold"),
         (list[Document], [Document.model_construct(data="abcd")], "^0.data is a str but reads back as a bytes"),
@@ -352,6 +352,11 @@ def test_a_unions_value_keeps_its_type(app, value):
     with Sandbox(app) as box:
         result = box.start(flow, value).result()
     assert (result, type(result)) == (value, type(value))
+
+
+def test_a_bool_that_stands_for_an_int_stays_a_bool():
+    assert repr(through(list[int | None], [1, True, False])) == "[1, True, False]"
+    assert ordinary(codec(int).encode(True)) == b"1"
 
 
 def test_the_same_time_tomorrow_allows_for_a_clock_change(app):
