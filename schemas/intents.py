@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from pydantic import RootModel
 
-from sagastream.schemas.entity_messages import decode_receipt
+from sagastream.schemas.entity_messages import decode_receipt, write_decimal
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.payloads import Codec, codec
 from sagastream.schemas.signatures import Signature
@@ -42,7 +42,7 @@ def _with_numbers(given: Any, written: Any) -> Any:
         given = given.root
     if isinstance(given, Decimal) and written == str(given):
         # The others can't be read as JSON numbers, and a `decimal` input takes text too.
-        return msgspec.Raw(written) if given.is_finite() and abs(given.adjusted()) < _FLOAT_EXPONENT else written
+        return write_decimal(given) if given.is_finite() and abs(given.adjusted()) < _FLOAT_EXPONENT else written
     if isinstance(written, dict):
         members = given.values() if isinstance(given, Mapping) else [getattr(given, name, None) for name in written]
         if len(members) == len(written):

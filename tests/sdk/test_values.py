@@ -470,6 +470,21 @@ def test_json_from_outside_keeps_what_was_sent_and_gains_its_defaults():
         lines.normalize(b'[{"stamp": 1}]')
 
 
+def test_a_signals_generated_default_survives_a_restart(app):
+    seen = []
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        seen.append((await ctx.signal("s", Patch)).id)
+        await ctx.sleep("1h")
+
+    with Sandbox(app) as box:
+        box.start(flow).signal("s", {"city": "Oslo"})
+        box.restart(app)
+        box.advance("2h")
+    assert len(seen) > 1 and len(set(seen)) == 1
+
+
 def test_a_value_that_a_validator_generates_is_fixed_too():
     model = create_model("Ticket", day=Annotated[str, AfterValidator(lambda day: day or "today's date")])
     assert json.loads(codec(model).normalize(b'{"day": "", "new": 1}')) == {"day": "today's date", "new": 1}

@@ -126,3 +126,25 @@ def test_a_query_that_a_pod_binds_keeps_the_digits_of_its_input(bench):
     select = box.perform(ask(box.session, "over", BindQuery("over", msgspec.Raw(b'{"least": 10.5000000000000001}'))))
 
     assert b"10.5000000000000001" in select
+
+
+@pytest.mark.parametrize("digits", DECIMALS)
+def test_a_decimal_from_a_client_a_step_or_a_runs_result_stays_one(bench, digits):
+    app = bench.app(
+        thing(),
+        action("KEEP", KEEP, "v: any"),
+        action("ASK", "{ op: start, workflow: price, on_completed: PRICED }"),
+        "listeners: [{ on: PRICED, mutate: [{ op: set, field: out, value: event.result }] }]",
+    )
+
+    @app.workflow
+    async def price(ctx) -> Decimal:
+        await ctx.action(app.intent("KEEP"), key="step", v=Decimal(digits))
+        return Decimal(digits)
+
+    box = bench.connect(app)
+    box.intent("KEEP", {"key": "client", "v": Decimal(digits)})
+    box.intent("ASK", {"key": "result"})
+
+    found = [box.entity("thing", key)["out"] for key in ("client", "step", "result")]
+    assert repr(found) == repr([Decimal(digits)] * 3)
