@@ -1,4 +1,7 @@
-"""A stand-in, on loopback, for the part of Schema Registry's documented HTTP API that Confluent's client calls."""
+"""A stand-in, on loopback, for the part of Schema Registry's documented HTTP API that Confluent's client calls.
+
+Its answers follow `SchemasResource`, `Errors` and `AvroSchema.isBackwardCompatible` in the registry's source.
+"""
 
 import base64
 import json
@@ -12,14 +15,17 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerialize
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 USER, PASSWORD = "shop", "s3cret/horse"
+_PROMOTIONS = {"int": ("long", "float", "double"), "long": ("float", "double"), "float": ("double",)}
 
 
 class Registry(ThreadingHTTPServer):
-    """It demands basic auth and backward compatibility. While `outage` is a status, it answers with that."""
+    """It demands basic auth and backward compatibility. While `outage` is a status, it answers with that, as a
+    proxy would. `refusals` has the registry's own status and error code for a path.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.schemas, self.subjects = [], {}
+        self.schemas, self.subjects, self.refusals = [], {}, {}
         self.outage, self.turned_away = None, 0
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{USER}:{PASSWORD.replace('/', '%2F')}@{self.address}"
@@ -44,10 +50,14 @@ class Registry(ThreadingHTTPServer):
         return self.subjects[subject][-1]["schema"]
 
     def answer(self, path, body):
-        if found := re.fullmatch(r"/schemas/ids/(\d+)", path):
+        if path in self.refusals:
+            status, code = self.refusals[path]
+            return status, {"error_code": code, "message": "User is denied operation"}
+        # A path whose id is no Java int matches no resource.
+        if (found := re.fullmatch(r"/schemas/ids/(-?\d+)", path)) and -(2**31) <= int(found[1]) < 2**31:
             if 0 < int(found[1]) <= len(self.schemas):
                 return 200, self.schemas[int(found[1]) - 1]
-            return 404, {"error_code": 40403, "message": "Schema not found"}
+            return 404, {"error_code": 40403, "message": f"Schema {found[1]} not found"}
         if (found := re.fullmatch(r"/subjects/([^/]+)/versions", path)) and body:
             return self._register(unquote(found[1]), body)
         if found := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", path):
@@ -60,7 +70,7 @@ class Registry(ThreadingHTTPServer):
         versions = self.subjects.setdefault(subject, [])
         if schema not in versions:
             if versions and not _can_read(schema, versions[-1]):
-                return 409, {"error_code": 409, "message": "Schema being registered is incompatible"}
+                return 409, {"error_code": 40901, "message": "Schema being registered is incompatible"}
             versions.append(schema)
         if schema not in self.schemas:
             self.schemas.append(schema)
@@ -68,12 +78,23 @@ class Registry(ThreadingHTTPServer):
 
 
 def _can_read(new, old):
-    """For flat records, and with no promotions."""
+    """Avro's rules of resolution, for flat records."""
     written = {field["name"]: field["type"] for field in json.loads(old["schema"])["fields"]}
     return all(
-        field["type"] == written[field["name"]] if field["name"] in written else "default" in field
+        _resolves(field["type"], written[field["name"]]) if field["name"] in written else "default" in field
         for field in json.loads(new["schema"])["fields"]
     )
+
+
+def _resolves(reader, writer):
+    if isinstance(writer, list):
+        return all(_resolves(reader, branch) for branch in writer)
+    if isinstance(reader, list):
+        return any(_resolves(branch, writer) for branch in reader)
+    reader, writer = (
+        it["type"] if isinstance(it, dict) else it for it in (reader, writer)
+    )  # logical types don't count
+    return reader == writer or reader in _PROMOTIONS.get(writer, ())
 
 
 class _Handler(BaseHTTPRequestHandler):

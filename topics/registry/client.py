@@ -14,10 +14,15 @@ T = TypeVar("T")
 
 SETTING = f"{PREFIX}SCHEMA_REGISTRY"
 _TIMEOUT_SECONDS = 5
-_NO_SUCH_SCHEMA = (40401, 40402, 40403)  # a bare 404 may come from a proxy whose registry is down
-_NO_ENTRY = "check the user and password in " + SETTING
-_INCOMPATIBLE = "a column may be added or removed, but keeps its type. Use a new column, or relax the subject's rule"
-_FIXES = {401: _NO_ENTRY, 403: _NO_ENTRY, 409: _INCOMPATIBLE, 422: "check the subject's mode and rules"}
+_NO_SUCH_SCHEMA = (40401, 40402, 40403)
+_PASSING = (408, 429)  # a timeout and a rate limit
+_BAD_LOGIN = 401
+_FIXES = {
+    _BAD_LOGIN: f"check the user and password in {SETTING}",
+    403: f"grant the user in {SETTING} the right to write it",
+    404: f"check the address in {SETTING}",
+    409: "use a new column for the new type, or relax the subject's compatibility rule",
+}
 
 
 class Registry:
@@ -31,18 +36,26 @@ class Registry:
         self._client = SchemaRegistryClient(config)
 
     def register(self, subject: str, schema: Any) -> int:
-        def refusal(error: SchemaRegistryError) -> Exception | None:
-            fix = _FIXES.get(error.http_status_code)
-            return UsageError(f"the Schema Registry refused {subject}: {error!s:.500}; {fix}") if fix else None
+        def refusal(error: SchemaRegistryError) -> Exception:
+            fix = _FIXES.get(error.http_status_code, "check the subject's mode and rules")
+            return UsageError(f"the Schema Registry refused {subject}: {error!s:.500}; {fix}")
 
         return self._ask(lambda: self._client.register_schema(subject, Schema(json.dumps(schema), "AVRO")), refusal)
 
     def schemas(self, schema_id: int) -> list[str]:
         """The texts of the schemas that this one refers to, and last its own."""
+        unknown = InvalidInput(f"the Schema Registry has no schema with the id {schema_id}")
+        if schema_id < 0:  # it gives out none, and a proxy may answer anything to such a path
+            raise unknown
 
         def refusal(error: SchemaRegistryError) -> Exception | None:
-            unknown = error.error_code in _NO_SUCH_SCHEMA
-            return InvalidInput(f"the Schema Registry has no schema with the id {schema_id}") if unknown else None
+            if error.http_status_code == _BAD_LOGIN:  # no fault of this record's
+                return None
+            if error.error_code in _NO_SUCH_SCHEMA:
+                return unknown
+            return InvalidInput(
+                f"the Schema Registry won't give out the schema with the id {schema_id}: {error!s:.500}"
+            )
 
         schema = self._ask(lambda: self._client.get_schema(schema_id), refusal)
         if schema.schema_type not in (None, "AVRO"):
@@ -57,12 +70,19 @@ class Registry:
         try:
             return request()
         except Exception as error:  # the client lets out whatever its HTTP library or its parsing raises
-            if isinstance(error, SchemaRegistryError) and (final := refusal(error)):
+            if isinstance(error, SchemaRegistryError) and _is_refusal(error) and (final := refusal(error)):
                 raise final from None
             raise Unavailable(f"the Schema Registry at {self._address} can't be used: {error!r:.300}") from None
 
     def close(self) -> None:
         self._client.close()
+
+
+def _is_refusal(error: SchemaRegistryError) -> bool:
+    """Whether asking again would get the same answer. A proxy whose registry is down may say 404, but with no code."""
+    status = error.http_status_code
+    from_registry = isinstance(error.error_code, int) and error.error_code > 0
+    return status in (_BAD_LOGIN, 403) or (from_registry and 400 <= status < 500 and status not in _PASSING)
 
 
 def _split_login(url: str) -> tuple[str, str]:

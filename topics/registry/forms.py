@@ -8,7 +8,7 @@ import functools
 import io
 import re
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import fastavro
@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Raw
 
 from sagastream.schemas.durations import epoch_millis, moment
-from sagastream.schemas.tables import ColumnType, Table
+from sagastream.schemas.tables import RUNS, SAGAS, Table
 from sagastream.topics.log import Headers
 
 MAGIC = b"\0"
@@ -24,6 +24,7 @@ FRAME_BYTES = 5  # the magic byte and a schema id
 FORM = "sagastream-form"
 CONTENT_TYPE = "content-type"
 
+_EPOCH, _MICROSECOND = moment(0), timedelta(microseconds=1)
 _NULL = Raw(b"null")
 _NOT_IN_A_NAME = re.compile(r"^[0-9]|[^A-Za-z0-9_]|_(?=x[0-9A-F]{2})")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -49,6 +50,12 @@ _TYPES: dict[str, _Type] = {
     "DECIMAL": _same("string", str),  # Avro's decimal has one fixed scale, and would round
     "BOOLEAN": _same("boolean", bool),
     "TIMESTAMP": _Type("long", lambda text: epoch_millis(_instant(text)), moment, "timestamp-millis"),
+    "MICROS": _Type(
+        "long",
+        lambda text: (_instant(text) - _EPOCH) // _MICROSECOND,
+        lambda micros: _EPOCH + micros * _MICROSECOND,
+        "timestamp-micros",
+    ),
     "JSON": _Type("string", lambda text: str(text, "utf-8"), Raw),
     "MILLIS": _same("long", int)._replace(logical="timestamp-millis"),
 }
@@ -114,14 +121,17 @@ EVENT = Form(
 
 
 def row_form(table: Table) -> Form:
-    return _form(msgspec.json.encode((table.columns, table.primary_key)))
+    """The built-in tables' times are whole milliseconds, which is what TIMESTAMP means in a label."""
+    time = "TIMESTAMP" if table.name in (RUNS.name, SAGAS.name) else "MICROS"
+    columns = {name: time if kind == "TIMESTAMP" else kind for name, kind in table.columns.items()}
+    return _form(msgspec.json.encode((columns, table.primary_key)))
 
 
 @functools.lru_cache(maxsize=1_024)
 def _form(label: bytes) -> Form:
     if label == EVENT.header[1]:
         return EVENT
-    columns, key = msgspec.json.decode(label, type=tuple[dict[str, ColumnType], list[str]])
+    columns, key = msgspec.json.decode(label, type=tuple[dict[str, str], list[str]])
     return Form(
         label, {**columns, "_version": "BIGINT", "_deleted": "BOOLEAN"}, {*key, "_version"}, {"_deleted": False}
     )

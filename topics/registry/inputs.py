@@ -54,7 +54,7 @@ class Inputs:
     def _schema(self, value: bytes, refused: dict[int, str]) -> Any:
         if len(value) < FRAME_BYTES:
             raise InvalidInput("the record starts as Confluent-framed Avro, but ends before its schema id")
-        schema_id = int.from_bytes(value[:FRAME_BYTES])
+        schema_id = _schema_id(value)
         if schema_id in refused:
             raise InvalidInput(refused[schema_id])
         if schema_id not in self._schemas:
@@ -77,6 +77,10 @@ def as_received(output: Output) -> Output:
         facts = {dead_letters.ERROR: failure.type.encode(), dead_letters.CAUSE: failure.message.encode()}
     headers = [(name, facts.get(name, fact)) for name, fact in headers if name not in _OURS]
     return topic, partition, key, notes.get(_ORIGINAL, value), headers
+
+
+def _schema_id(value: bytes) -> int:
+    return int.from_bytes(value[len(MAGIC) : FRAME_BYTES], signed=True)  # a Java int
 
 
 def _parse(texts: Sequence[str]) -> Any:
@@ -129,5 +133,4 @@ def _message(value: bytes, schema: Any) -> bytes:
                 message[name] = msgspec.json.decode(message[name], type=msgspec.Raw)
         return msgspec.json.encode(message)
     except Exception as error:  # fastavro raises whatever its reader trips over
-        schema_id = int.from_bytes(value[:FRAME_BYTES])
-        raise InvalidInput(f"not a valid Avro message of schema {schema_id}: {error!r:.500}") from None
+        raise InvalidInput(f"not a valid Avro message of schema {_schema_id(value)}: {error!r:.500}") from None

@@ -2,6 +2,7 @@
 
 import logging
 
+from sagastream.schemas.errors import UsageError
 from sagastream.schemas.tables import RUNS, SAGAS
 from sagastream.topics import names
 from sagastream.topics.kafka.plan import full_name
@@ -21,8 +22,14 @@ class Outputs:
             forms[names.projection(table.name)] = row_form(table), f"sagastream.tables.{avro_name(table.name)}.Row"
         self._forms: dict[str, tuple[Form, bytes]] = {}
         for topic, (form, name) in forms.items():
-            schema_id = registry.register(f"{full_name(layout.app, topic)}-value", form.schema(name))
-            self._forms[topic] = form, MAGIC + schema_id.to_bytes(FRAME_BYTES - len(MAGIC))
+            try:
+                schema_id = registry.register(f"{full_name(layout.app, topic)}-value", form.schema(name))
+            except UsageError as error:
+                if topic == names.EVENTS:
+                    raise
+                logger.error("the rows of %s are written as JSON, since %s", topic, error)  # a table stops no write
+            else:
+                self._forms[topic] = form, MAGIC + schema_id.to_bytes(FRAME_BYTES - len(MAGIC))
         self._warned: set[str] = set()
 
     def framed(self, output: Output) -> Output:

@@ -1,5 +1,6 @@
 """Input from Confluent's own serializer."""
 
+import contextlib
 import json
 import re
 from datetime import UTC, datetime
@@ -10,9 +11,10 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from support.hosts import eventually
 
-from sagastream import App, Context
+from sagastream import App, Context, Unavailable
 from sagastream.dead_letters import list_dead_letters, replay
 from sagastream.probes import Health
+from sagastream.topics.registry.client import Registry
 
 
 def record(name, /, **fields):
@@ -74,6 +76,10 @@ def test_bad_input_is_dead_lettered_with_its_cause_and_its_original_bytes(host, 
 
     causes = {
         (999).to_bytes(5) + b"x": "no schema with the id 999",
+        b"\0\x7f\xff\xff\xffx": "no schema with the id 2147483647",
+        b"\0\x80\0\0\x01x": "no schema with the id -2147483647",
+        b"\0\xff\xff\xff\xffx": "no schema with the id -1",
+        bytes(6): "no schema with the id 0",
         good[:-3]: "not a valid Avro message",
         good + b"\0": "left over",
         b"\0\0": "ends before its schema id",
@@ -105,6 +111,31 @@ def test_without_the_setting_the_cause_names_it_and_a_replay_then_works(host, ap
     session = host.restart().session
     replay(session, [letter.id for letter in list_dead_letters(session)])
     assert result(host, "e1") == "hi"
+
+
+@pytest.mark.parametrize("refusal", [(403, 40301), (403, None), (404, 404), (422, 42202)], ids=str)
+def test_a_schema_that_is_withheld_stops_no_other_input_and_its_record_can_be_replayed(host, app, registry, refusal):
+    session = host.connect(app).session
+    private = record("Private", type="string", workflow="string", run_id="string", args="string")
+    message = {"type": "start", "workflow": "echo", "run_id": "e1", "args": '{"word": "psst"}'}
+    value = registry.encode("private", private, message)
+    registry.refusals[f"/schemas/ids/{int.from_bytes(value[:5])}"] = refusal
+    host.produce("intents", value)
+    host.produce("intents", start(registry, "e2"))
+    assert result(host, "e2") == "hi"
+    [(original, cause)] = host.dead_letters(1)
+    assert original == value
+    assert re.search(f"won't give out the schema .*denied.*{refusal[0]}", cause)
+    registry.refusals.clear()
+    replay(session, [letter.id for letter in list_dead_letters(session)])
+    assert result(host, "e1") == "psst"
+
+
+@pytest.mark.parametrize("answer", [(401, 401), (408, 408), (429, 42901), (404, None), (500, 50001)], ids=str)
+def test_an_answer_that_is_no_fault_of_the_record_is_an_outage(registry, answer):
+    registry.refusals["/schemas/ids/1"] = answer
+    with contextlib.closing(Registry(registry.url)) as client, pytest.raises(Unavailable, match=str(answer[0])):
+        client.schemas(1)
 
 
 @pytest.mark.parametrize(("host", "status"), [("embedded", 404), ("kafka", 503)], indirect=["host"])

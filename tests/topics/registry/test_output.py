@@ -170,13 +170,53 @@ def test_distinct_columns_stay_distinct_fields(cells):
     assert json.loads(form.to_json(form.to_avro(bytes(5), msgspec.json.encode(row)))) == row
 
 
-def test_a_new_column_is_backward_compatible_and_a_new_type_is_refused(registry):
+def test_a_new_column_is_backward_compatible(registry):
     old = framed(registry, {"id": "TEXT"}, {"id": "a", "_version": 1})[3]
     framed(registry, COLUMNS, ROW)
     row = registry.decode("shop.projection.9-things", old, registry.latest("shop.projection.9-things-value"))
     assert (row["id"], row["unit_x20_price"]) == ("a", None)
-    with pytest.raises(UsageError, match=r"refused shop\.projection\.9-things-value.*keeps its type"):
-        framed(registry, COLUMNS | {"n": "TEXT"}, ROW)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refused"),
+    [
+        *(("INT", new, False) for new in ("BIGINT", "DOUBLE", "TIMESTAMP")),
+        *(("TEXT", new, False) for new in ("DECIMAL", "JSON")),
+        ("TIMESTAMP", "BIGINT", False),
+        ("BIGINT", "INT", True),
+        ("DOUBLE", "BIGINT", True),
+        ("INT", "TEXT", True),
+        ("BOOLEAN", "INT", True),
+    ],
+)
+def test_only_a_type_that_avro_cannot_resolve_is_refused_and_its_rows_go_on_as_json(
+    registry, caplog, old, new, refused
+):
+    row = {"id": "a", "n": None, "_version": 1}
+    framed(registry, {"id": "TEXT", "n": old}, row)
+    value = framed(registry, {"id": "TEXT", "n": new}, row)[3]
+    assert (value == msgspec.json.encode(row)) == refused
+    assert ("JSON, since the Schema Registry refused shop.projection.9-things-value" in caplog.text) == refused
+
+
+@pytest.mark.parametrize(("refusal", "fix"), [((403, 40301), "right to write"), ((404, 404), "check the address")])
+def test_a_lasting_refusal_of_the_events_schema_is_not_taken_for_an_outage(registry, refusal, fix):
+    registry.refusals["/subjects/shop.events-value/versions"] = refusal
+    with pytest.raises(UsageError, match=f"refused shop.events-value.*{fix}"):
+        framed(registry, COLUMNS, ROW)
+
+
+def test_a_timestamp_keeps_its_microseconds(registry):
+    row = {"id": "a", "at": "1969-12-31T23:59:59.000001Z", "_version": 1}
+    *_, value, headers = framed(registry, {"id": "TEXT", "at": "TIMESTAMP"}, row)
+    assert registry.decode("shop.projection.9-things", value)["at"] == datetime(1969, 12, 31, 23, 59, 59, 1, UTC)
+    assert json.loads(as_json(value, headers)[0]) == row
+
+
+def test_a_row_whose_label_has_milliseconds_is_read_in_them():
+    label = ("sagastream-form", b'[{"at":"TIMESTAMP"},["at"]]')
+    value = bytes(5) + b"\x02\x02\x00"  # 1, 1 and false
+    assert json.loads(as_json(value, [label])[0]) == {"at": "1970-01-01T00:00:00.001000Z", "_version": 1}
 
 
 def test_a_cell_from_before_its_column_changed_type_is_kept_as_json(registry):
