@@ -14,6 +14,7 @@ from sagastream.async_client import AsyncClient
 from sagastream.processors.downstream.agents.worker import run_agents, run_until
 from sagastream.schemas.settings import Settings
 from sagastream.session import Session
+from sagastream.topics.log import read_until
 
 
 def stock_faust(site):
@@ -76,3 +77,29 @@ def transact(site, *transactions):
             producer.produce(site.name("events"), b"garbage" if name == "?" else event(name), b"k", 0)
         assert producer.flush(PATIENCE) == 0
         (producer.abort_transaction if names.startswith("!") else producer.commit_transaction)(PATIENCE)
+
+
+def collect(faust_app, fails=lambda name: False, **options):
+    seen = []
+
+    @faust_app.agent(faust_app.events, name=f"collector{len(faust_app.agents)}", **options)
+    async def agent(events):
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(asyncio.sleep, 0.01)  # lets Faust's `finally` run before the error is known
+            async for value in events:
+                seen.append(name_of(value))
+                if fails(seen[-1]):
+                    raise RuntimeError(f"no {seen[-1]}")
+
+    return seen
+
+
+def committed(site):
+    return site.committed("events", "agents").offset
+
+
+def letters(site):
+    log = site.log()
+    with contextlib.closing(log.read(["dead-letters"])) as reader:
+        records = [record for batch in read_until(reader, log.ends(["dead-letters"])) for record in batch]
+    return [(record.value, dict(record.headers)) for record in records]

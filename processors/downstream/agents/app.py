@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import faust
 import msgspec
@@ -13,9 +13,10 @@ from yarl import URL
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.downstream.agents.credentials import credentials
+from sagastream.processors.downstream.agents.decoding import Topic
 from sagastream.processors.downstream.agents.retries import Agent
 from sagastream.processors.downstream.agents.streams import InHand, Stream
-from sagastream.processors.downstream.agents.topics import Topic, event_schema, row_schema
+from sagastream.processors.downstream.agents.topics import event_schema, row_schema
 from sagastream.processors.downstream.agents.transport import Transport
 from sagastream.processors.inbox import RETRY_SECONDS
 from sagastream.processors.spelling import suggestion
@@ -25,6 +26,7 @@ from sagastream.schemas.settings import Settings, kafka_properties
 from sagastream.topics import dead_letters, names
 from sagastream.topics.kafka import catalog as kafka
 from sagastream.topics.kafka import plan
+from sagastream.topics.kafka.outputs import excerpt_letter, size_of
 from sagastream.topics.log import Layout, Log, Record
 
 logger = logging.getLogger("sagastream.agents")
@@ -33,6 +35,12 @@ C = TypeVar("C")
 
 GROUP = "agents"
 _NOT_SERVED = "the Faust app gets its broker and its client from `sagastream serve --url kafka://...`: run it that way"
+
+
+class _Served(NamedTuple, Generic[C]):
+    settings: Settings
+    log: Log
+    client: C
 
 
 class FaustApp(faust.App, Generic[C]):
@@ -47,10 +55,11 @@ class FaustApp(faust.App, Generic[C]):
             broker_commit_interval=1,
             Agent=Agent,
             Stream=Stream,
+            Topic=Topic,
         )
         self.sensors.add(InHand())
         self._catalog = catalog
-        self._served: tuple[Log, C] | None = None
+        self._served: _Served[C] | None = None
         self.events: faust.TopicT = self._typed(names.EVENTS, event_schema())
         self._projections = {it.name: self._typed(names.projection(it.name), row_schema(it)) for it in catalog.tables}
 
@@ -69,7 +78,7 @@ class FaustApp(faust.App, Generic[C]):
         """For agents to start workflows and send intents."""
         if self._served is None:
             raise UsageError(_NOT_SERVED)
-        return self._served[1]
+        return self._served.client
 
     @property
     def has_work(self) -> bool:
@@ -90,7 +99,7 @@ class FaustApp(faust.App, Generic[C]):
         for name, value in found.items():
             object.__setattr__(self.conf, name, value)  # Faust warns of any setting that changes after it was read
         self.transport.url = self.producer_transport.url = found["broker"]
-        self._served = log, client
+        self._served = _Served(settings, log, client)
 
     def _new_transport(self) -> Transport:
         return Transport([], self)
@@ -114,15 +123,23 @@ class FaustApp(faust.App, Generic[C]):
         assert self._served is not None
         failure = Failure.of(error)
         failure = msgspec.structs.replace(failure, message=f"{reader}: {failure.message}")
+        if message.topic == plan.full_name(self._catalog.name, names.DEAD_LETTERS):  # or it would come round for ever
+            logger.error("skipped a dead letter: %s", failure)
+            return
+        log, largest = self._served.log, plan.input_bytes(self._served.settings)
         given: Any = message.headers or ()
-        record = Record("", message.partition, message.offset, message.key, message.value, list(given))
-        *letter, headers = dead_letters.dead_letter("", record, failure, wall_clock())
+        headers: Any = [(name, value or b"") for name, value in given]
+        record = Record(message.topic, message.partition, message.offset, message.key, message.value, headers)
+        if size_of(record) > largest:
+            *letter, headers = excerpt_letter("", record, largest, wall_clock())
+        else:
+            *letter, headers = dead_letters.dead_letter("", record, failure, wall_clock())
         # An agent may read a topic that isn't the app's.
         headers = [(name, message.topic.encode() if name == dead_letters.SOURCE else it) for name, it in headers or ()]
         output: Any = (*letter, headers)
         while True:
             try:
-                await asyncio.to_thread(self._served[0].append, [output])
+                await asyncio.to_thread(log.append, [output])
             except Unavailable as outage:
                 logger.warning("the agents can't write a dead letter, and will try again: %s", outage)
                 await asyncio.sleep(RETRY_SECONDS)

@@ -10,11 +10,22 @@ from faust.types import TP, EventT
 
 from sagastream.processors.downstream.agents.streams import Shift, Stream
 from sagastream.processors.downstream.listeners import BACKOFF_SECONDS
-from sagastream.schemas.errors import Unavailable
+from sagastream.schemas import errors, tracebacks
 
 logger = logging.getLogger("sagastream.agents")
 
 Failures = dict[tuple[TP, int], int]  # by partition and offset
+
+# The same event would get the same answer again, unless it waits for a run to start or for a deploy.
+_FINAL = (
+    errors.Refusal,
+    errors.PermanentError,
+    errors.UsageError,
+    errors.RunFailed,
+    errors.RunCancelled,
+    errors.RunExpired,
+)
+_MAY_PASS = (errors.RunNotFound, errors.NotDeployed)
 
 
 class Agent(faust.Agent):
@@ -55,7 +66,10 @@ class Agent(faust.Agent):
 
     async def _blame(self, shift: Shift, error: Exception, earlier: Failures) -> tuple[Failures, float]:
         """Counts a failure against the events in hand, gives up on those with no try left, and returns the pause."""
-        outage = isinstance(error, Unavailable)
+        causes = tracebacks.leaves(error)
+        # Another try may still do the work of a group's other members.
+        outage = any(isinstance(it, errors.Unavailable) for it in causes)
+        final = all(isinstance(it, _FINAL) and not isinstance(it, _MAY_PASS) for it in causes)
         trace = None if earlier or outage else error
         logger.warning("agent %s failed, and starts again: %r", self.name, error, exc_info=trace)
         stream = next((stream for stream in reversed(shift.streams) if stream.in_hand), None)
@@ -64,7 +78,7 @@ class Agent(faust.Agent):
         failures: Failures = {}
         for event in _unfinished(stream):
             place = event.message.tp, event.message.offset
-            if (count := earlier.get(place, 0) + 1) <= len(BACKOFF_SECONDS):
+            if (count := earlier.get(place, 0) + 1) <= len(BACKOFF_SECONDS) and not final:
                 failures[place] = count
             else:
                 await self.app.dead_letter(event.message, error, f"agent {self.name}")

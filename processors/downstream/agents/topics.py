@@ -8,8 +8,7 @@ from typing import Any
 
 import faust
 import msgspec
-from faust.exceptions import DecodeError, ValueDecodeError
-from faust.types import Message
+from faust.exceptions import ValueDecodeError
 
 from sagastream.schemas.events import Event, decode_event
 from sagastream.schemas.tables import Table
@@ -50,26 +49,3 @@ def row_schema(table: Table) -> faust.Schema[str, Row]:
         return row | {name: parse(cell) for name, parse in parsers if (cell := row.get(name)) is not None}
 
     return _Schema(dict, read)
-
-
-class Topic(faust.Topic):
-    """A record that can't be decoded is dead-lettered before Faust acknowledges it, and no agent hears of it."""
-
-    app: Any
-
-    def _compile_decode(self) -> None:
-        decode = self.schema.compile(self.app)  # type: ignore[attr-defined]
-
-        async def decode_or_dead_letter(message: Message, *, propagate: bool = True) -> Any:
-            try:
-                return await decode(message, propagate=True)
-            except DecodeError as error:
-                await self.app.dead_letter(message, error, "the agents")
-                raise
-
-        self.decode = decode_or_dead_letter  # type: ignore[method-assign]
-
-    async def on_key_decode_error(self, exc: Exception, message: Message) -> None:
-        """Faust would throw the error into each agent."""
-
-    on_value_decode_error = on_key_decode_error

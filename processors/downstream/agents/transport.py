@@ -7,6 +7,7 @@ from typing import Any
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
+from sagastream.processors.downstream.agents.decoding import Conductor
 from sagastream.processors.downstream.agents.leaving import Interruptible
 
 
@@ -106,3 +107,4 @@ class Consumer(driver.Consumer):
 
 class Transport(driver.Transport):
     Consumer = Consumer
+    Conductor = Conductor

@@ -1,47 +1,19 @@
 """What agents see and commit. Each trap is sprung once on stock Faust, to show that it is real."""
 
 import asyncio
-import contextlib
 import threading
 
 from aiokafka import AIOKafkaConsumer
 from mode.threads import WorkerThread
-from support.agents import event, name_of, serving, stock_faust, transact
+from support.agents import collect, committed, event, letters, name_of, serving, stock_faust, transact
 from support.hosts import eventually
 from support.kafka import Site
 
 from sagastream import App, Unavailable
 from sagastream.processors.downstream.agents.transport import CommittedReads
-from sagastream.topics.log import read_until
 from scripts.kafka import Cluster
 
 WITH_GAPS = ("a", "!aborted", "b", "c")  # at 0, 2, 4 and 6, each with a marker after it
-
-
-def collect(faust_app, fails=lambda name: False, **options):
-    seen = []
-
-    @faust_app.agent(faust_app.events, name=f"collector{len(faust_app.agents)}", **options)
-    async def agent(events):
-        async with contextlib.AsyncExitStack() as cleanup:
-            cleanup.push_async_callback(asyncio.sleep, 0.01)  # lets Faust's `finally` run before the error is known
-            async for value in events:
-                seen.append(name_of(value))
-                if fails(seen[-1]):
-                    raise RuntimeError(f"no {seen[-1]}")
-
-    return seen
-
-
-def committed(site):
-    return site.committed("events", "agents").offset
-
-
-def letters(site):
-    log = site.log()
-    with contextlib.closing(log.read(["dead-letters"])) as reader:
-        records = [record for batch in read_until(reader, log.ends(["dead-letters"])) for record in batch]
-    return [(record.value, dict(record.headers)) for record in records]
 
 
 def test_stock_faust_sees_aborted_records(site):
