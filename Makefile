@@ -5,7 +5,7 @@ DEMO := $(BIN)/sagastream --app examples/checkout --url .sagastream/demo
 STAMP := $(shell cat pyproject.toml constraints.txt | cksum | cut -d' ' -f1)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint kafka bench soak chaos fuzz
+.PHONY: demo test test-oldest-kafka lint kafka bench soak chaos fuzz
 
 demo: .venv/run-$(STAMP)
 	@rm -rf .sagastream/demo
@@ -14,6 +14,10 @@ demo: .venv/run-$(STAMP)
 
 test: .venv/dev-$(STAMP)
 	$(BIN)/pytest $(ARGS)
+
+test-oldest-kafka: .venv/dev-$(STAMP)
+	KAFKA_VERSION=$$($(BIN)/python -c 'from scripts.kafka import OLDEST; print(OLDEST)') SAGASTREAM_TEST_KAFKA= \
+		$(BIN)/pytest tests/chaos/test_main_jobs.py $(ARGS)
 
 lint: .venv/dev-$(STAMP)
 	$(BIN)/ruff check .

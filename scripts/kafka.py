@@ -3,8 +3,8 @@
     python scripts/kafka.py [setting=value ...]    one broker on KAFKA_PORT (9092), with its data in .sagastream/kafka
 
 As a module, `with Cluster(folder) as cluster:` runs one or more brokers on free ports, and `tool` runs Kafka's own
-console tools. KAFKA_VERSION, or a cluster's `version`, picks another release, from 3.3 on. The jars are kept under the
-user's cache folder, and those of KAFKA_VERSION in KAFKA_JARS if that is set.
+console tools. KAFKA_VERSION, or a cluster's `version`, picks another release that has KRaft. The jars are kept under
+the user's cache folder, and those of KAFKA_VERSION in KAFKA_JARS if that is set.
 """
 
 import base64
@@ -33,6 +33,7 @@ VERSION = os.environ.get("KAFKA_VERSION") or NEWEST
 HOST = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 30
+_PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -176,6 +177,7 @@ class Cluster:
         shared = {
             "process.roles": "broker,controller",
             "controller.listener.names": "CONTROLLER",
+            "listener.security.protocol.map": ",".join(["CONTROLLER:PLAINTEXT", *(f"{it}:{it}" for it in _PROTOCOLS)]),
             "controller.quorum.voters": ",".join(f"{node + 1}@{HOST}:{ports[size + node]}" for node in range(size)),
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
