@@ -57,7 +57,9 @@ def _lag(topic: TopicReport) -> str:
 def _trouble(topic: TopicReport, offline: bool) -> object:
     if not topic.exists:
         return None if offline else text("not created yet", "yellow")
-    return text("; ".join(f"{it}={is_} should be {topic.settings[it]}" for it, is_ in topic.differences.items()), "red")
+    notes = [f"should have {topic.replicas_wanted} replicas"] if topic.replicas_wanted else []
+    notes += [f"{it}={is_} should be {topic.settings[it]}" for it, is_ in topic.differences.items()]
+    return text("; ".join(notes), "red")
 
 
 @click.command("dead-letters")

@@ -9,6 +9,7 @@ from sagastream.topics import names
 from sagastream.topics.kafka import plan
 from sagastream.topics.kafka.clients import Clients, logger
 from sagastream.topics.kafka.cluster import Cluster, Topic
+from sagastream.topics.kafka.replication import Replication, Replicator
 from sagastream.topics.log import Layout, Place
 
 _UNCLEAN = "unclean.leader.election.enable"
@@ -22,6 +23,7 @@ class Catalog:
         self.settings = layout.settings
         self.clients = Clients(layout)
         self.cluster = Cluster(layout, self.clients)
+        self.replicator = Replicator(layout, self.cluster)
         self._known: dict[str, Topic] = {}
         self._lock = threading.Lock()
 
@@ -52,13 +54,20 @@ class Catalog:
 
     def _create(self, wanted: Collection[str], found: dict[str, Topic]) -> dict[str, Topic]:
         while missing := [name for name in wanted if name not in found]:
-            count = self._partition_count({**self._known, **found})
+            others = {**self._known, **found}
+            count = self._partition_count(others)
             if count is None:
                 # One topic goes first, so that clients that create the app at the same time agree on its count.
                 count, missing = self.settings.partitions, missing[:1]
-            replicas = min(3, self.cluster.brokers()[1])
-            settings = {name: plan.topic_settings(name, self.settings, replicas) for name in missing}
-            self.cluster.create(settings, count, replicas)
+            copies = self.replicator.wait(self.full_name(missing[0]), most_replicas(others))
+            settings = {name: plan.topic_settings(name, self.settings, copies.in_sync) for name in missing}
+            self.cluster.create(settings, count, copies.replicas)
+            if copies.guessed and copies.replicas < plan.REPLICAS and not others:
+                logger.warning(
+                    "The topics of %s get a replication factor of %d, since no more brokers were found. Grant "
+                    "DescribeConfigs on the cluster, so that a broker that is down can't be overlooked",
+                    *(self.app, copies.replicas),
+                )
             found |= self.cluster.topics(missing, must_exist=True)
         return found
 
@@ -103,7 +112,7 @@ class Catalog:
         """Stops at a setting that would lose state or input, and warns of one that may stop a pod later."""
         found = self.cluster.settings(topics)
         for name, actual in found.items():
-            expected = plan.topic_settings(name, self.settings, self.topic(name).replicas)
+            expected = plan.topic_settings(name, self.settings, plan.in_sync(self.topic(name).replicas))
             for setting in differences(expected, actual):
                 problem = f"{self.full_name(name)} has {setting}={actual[setting]}; expected {expected[setting]}"
                 if setting == "cleanup.policy" and not name.startswith(names.PROJECTION):
@@ -111,14 +120,30 @@ class Catalog:
                 logger.warning("%s", problem)
             if actual.get(_UNCLEAN) == "true":  # not set on new topics, since managed clusters refuse the setting
                 logger.warning("%s has %s=true, so losing a broker can lose commits", self.full_name(name), _UNCLEAN)
+        self._check_replicas({name: self.topic(name) for name in topics})
         return found
+
+    def _check_replicas(self, topics: Mapping[str, Topic]) -> None:
+        if all(topic.replicas >= plan.REPLICAS for topic in topics.values()):
+            return
+        wanted = self.replicator.wanted(most_replicas(topics))
+        if short := [f"{self.full_name(name)} has {it.replicas}" for name, it in topics.items() if lacks(it, wanted)]:
+            logger.warning(
+                "Topics should have %d replicas, since %s, but %s. Losing a broker can lose commits: add replicas "
+                "with kafka-reassign-partitions.sh, and then set %s=%d",
+                *(wanted.replicas, wanted.reason, ", ".join(short), plan.IN_SYNC, wanted.in_sync),
+            )
+
+
+def most_replicas(topics: Mapping[str, Topic]) -> int:
+    return max((topic.replicas for topic in topics.values()), default=0)
+
+
+def lacks(topic: Topic, wanted: Replication) -> bool:
+    return topic.replicas < min(wanted.replicas, plan.REPLICAS)
 
 
 def differences(expected: Mapping[str, str], actual: Mapping[str, str]) -> list[str]:
     """The settings that fall short. Retention is the operator's to choose."""
-    short = [
-        it
-        for it in ("max.message.bytes", "min.insync.replicas")
-        if int(actual.get(it, expected[it])) < int(expected[it])
-    ]
+    short = [it for it in ("max.message.bytes", plan.IN_SYNC) if int(actual.get(it, expected[it])) < int(expected[it])]
     return short if actual["cleanup.policy"] == expected["cleanup.policy"] else ["cleanup.policy", *short]

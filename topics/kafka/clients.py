@@ -49,6 +49,11 @@ _RESERVED = {
     *("transactional.id", "transaction.timeout.ms", "group.id", "group.instance.id", "session.timeout.ms"),
 }
 
+_NO_KERBEROS = (
+    f"{PREFIX}KAFKA_SASL_MECHANISM is GSSAPI (Kerberos) or isn't set, which means the same, and confluent-kafka's "
+    "wheel has no Kerberos. Set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, or build confluent-kafka "
+    "from source against a librdkafka that has libsasl2."
+)
 _ACLS = "Grant the ACLs listed in docs/kafka.md; `sagastream topics` prints the names."
 _FIXES = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: _ACLS,
@@ -162,4 +167,7 @@ class Clients:
         try:
             return kind(config)
         except KafkaException as error:
-            raise UsageError(f"a {PREFIX}KAFKA_* property is wrong: {error.args[0].str()}") from None
+            problem = error.args[0].str()
+        if "No provider for SASL mechanism GSSAPI" in problem:
+            raise UsageError(_NO_KERBEROS)
+        raise UsageError(f"a {PREFIX}KAFKA_* property is wrong: {problem}")

@@ -9,6 +9,8 @@ PODS = "processors"  # the group of the pods, and the start of their transaction
 # Events are written to the partition of the run or entity by number, so they are tied to the same count.
 COPARTITIONED = (*names.INPUTS, names.CHANGELOG, names.EVENTS)
 CORE = (*COPARTITIONED, names.REPLIES, names.DEAD_LETTERS, names.REPLAYS)
+REPLICAS = 3  # enough to lose a broker and still write to two
+IN_SYNC = "min.insync.replicas"
 
 _HOUR = 3_600_000
 _SLACK_BYTES = 512 << 10
@@ -38,7 +40,11 @@ def record_bytes(settings: Settings) -> int:
     return input_bytes(settings) + _SLACK_BYTES
 
 
-def topic_settings(name: str, settings: Settings, replicas: int) -> dict[str, str]:
+def in_sync(replicas: int) -> int:
+    return 2 if replicas >= REPLICAS else 1
+
+
+def topic_settings(name: str, settings: Settings, min_in_sync: int) -> dict[str, str]:
     kept: dict[str, object]
     if name == names.CHANGELOG or name.startswith(names.PROJECTION):
         # The newest segment is never compacted, so its size bounds what a restore reads in vain.
@@ -48,5 +54,5 @@ def topic_settings(name: str, settings: Settings, replicas: int) -> dict[str, st
     else:
         kept = {"cleanup.policy": "delete", "retention.ms": -1, "retention.bytes": -1}
     kept["max.message.bytes"] = record_bytes(settings) + _SLACK_BYTES  # the broker counts a batch's framing too
-    kept["min.insync.replicas"] = 2 if replicas >= 3 else 1
+    kept[IN_SYNC] = min_in_sync
     return {setting: str(value) for setting, value in kept.items()}
