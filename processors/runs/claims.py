@@ -2,7 +2,7 @@
 
 from sagastream.processors import quarantine
 from sagastream.processors.runs import actions
-from sagastream.processors.runs.executions import LEFT, LOST, WITHDRAWN, Execution
+from sagastream.processors.runs.executions import LEFT, LOST, TIMED_OUT, WITHDRAWN, Execution
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import CANCELLED, Call
 from sagastream.schemas.messages import Claim, Grant
@@ -14,6 +14,10 @@ WAIT = Grant("wait")
 def answer(run: Run, step: Call, claim: Claim) -> Grant:
     execution = _claimed(step, claim)
     if execution is None:
+        return DROP
+    if execution.state == TIMED_OUT:  # its worker has finished with the record, and no longer declares the task
+        if claim.redelivery and execution.holder not in (0, *claim.members):
+            actions.move(run, step, execution, LEFT)
         return DROP
     if execution.holder not in (0, claim.worker):
         if not claim.redelivery:

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 # It may still take effect. These stay in `Tries.executions`.
 RUNNING: Final = "running"  # in a queue, or within its timeout
-OVERDUE: Final = "overdue"  # past its timeout
+OVERDUE: Final = "overdue"  # its timeout has passed in silence, so it may never have begun
+TIMED_OUT: Final = "timed out"  # it has said so, and runs on
 LOST: Final = "lost"  # its pod or worker has left the group
 
 # It has ended.
@@ -37,9 +38,10 @@ _REPORTS = {
 }
 
 TRANSITIONS = {
-    RUNNING: _REPORTS | {"timeout": OVERDUE, SILENCE: OVERDUE, LEFT: LOST, WITHDRAWN: UNSTARTED},
-    OVERDUE: _REPORTS | {"timeout": OVERDUE, SILENCE: OVERDUE, LEFT: LOST, WITHDRAWN: UNSTARTED},
-    LOST: _REPORTS | {"timeout": OVERDUE, SILENCE: LOST, LEFT: LOST, WITHDRAWN: UNSTARTED},
+    RUNNING: _REPORTS | {"timeout": TIMED_OUT, SILENCE: OVERDUE, LEFT: LOST, WITHDRAWN: UNSTARTED},
+    OVERDUE: _REPORTS | {"timeout": TIMED_OUT, SILENCE: OVERDUE, LEFT: LOST, WITHDRAWN: UNSTARTED},
+    TIMED_OUT: _REPORTS | {"timeout": TIMED_OUT, SILENCE: TIMED_OUT, LEFT: LOST, WITHDRAWN: TIMED_OUT},
+    LOST: _REPORTS | {"timeout": TIMED_OUT, SILENCE: LOST, LEFT: LOST, WITHDRAWN: UNSTARTED},
 }
 
 # A refusal speaks only for its own execution, and a success for all that have ended: the later in this list stands.
@@ -49,7 +51,7 @@ MAY_HAVE_ACTED: Final = (RAISED, UNKNOWN, SUCCEEDED)
 
 class Execution(Struct, array_like=True, omit_defaults=True, gc=False):
     delivery: int
-    until: int  # an undo waits for it up to this time; 0 once that is over
+    until: int  # an undo waits for it up to this time; 0 once it has timed out
     holder: int = 0  # the pod or worker that has it, where that is known
     queued_as: int = 0  # the delivery that its task topic's record has; 0 if a pod took it directly
     state: str = RUNNING
@@ -80,7 +82,7 @@ class Tries(Struct, array_like=True, omit_defaults=True, gc=False):
             self.executions = tuple([each for each in self.executions if each is not execution])
             if _PRECEDENCE[state] > _PRECEDENCE[self.outcome]:
                 self.outcome = state
-        elif state == OVERDUE or event == SILENCE:
+        elif state == TIMED_OUT:
             execution.until = 0
         return state
 

@@ -3,7 +3,7 @@
 from sagastream.processors.runs import clock, lifecycle, listing, parallel, reports, retries, rollback, undos
 from sagastream.processors.runs.coroutines import Coroutines
 from sagastream.processors.runs.execution import Blocked, Continued, Raised, Returned, Verdict
-from sagastream.processors.runs.executions import MAY_HAVE_ACTED
+from sagastream.processors.runs.executions import LOST, MAY_HAVE_ACTED
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.runs.steps import (
     COMPLETED,
@@ -95,6 +95,7 @@ def _reconsider(run: Run, step: Step, news: str, first_success: bool) -> None:
     elif isinstance(step, Undoable):
         if first_success:
             run.emit("action.completed", {"step": step.number, "action": step.name, "late": True})
-        if news in MAY_HAVE_ACTED:
+        # An execution that is lost now will never say whether it acted after the undo, so that is assumed.
+        if news in MAY_HAVE_ACTED or (news == LOST and step.result is not None and step.resolution is None):
             undos.step_acted(run, step, news)
         undos.review(run, step)

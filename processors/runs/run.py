@@ -167,8 +167,8 @@ class Run:
         self.tx.emit(event, head.trace)
 
     def drop_step(self, number: int) -> None:
-        """Deletes a step that has a record of its own."""
-        if self.head.has_values and (step := self.find(number)) is not None:
+        """Deletes a step that has a record of its own. It is read first, since its timers go with it."""
+        if (step := self.find(number)) is not None:
             if step.result == ELSEWHERE:
                 self.tx.delete(self._key(_RESULT, number))
             if isinstance(step, Undoable) and step.undo is not None and step.undo.args == ELSEWHERE:
@@ -220,7 +220,6 @@ class Run:
         self.tx.put(self._key("s", step.number), stored, due, live)
 
     def _move_out(self, prefix: str, step: Step, data: bytes) -> bytes:
-        self.head.has_values = True
         self.tx.put(self._key(prefix, step.number), Value(data=data))
         return ELSEWHERE
 

@@ -11,6 +11,7 @@ settling   `SAGASTREAM_SETTLE` has passed                          waiting, for 
 settling   the step turns out to have had no effect                completed
 settling,
 completed  an execution that may have had an effect reports        waiting, for the same key
+completed  an execution is lost, and another had succeeded         waiting, for the same key
 
 A blind undo and one with a result never share a key, since a service would take the second for a repeat.
 """

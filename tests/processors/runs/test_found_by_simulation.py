@@ -1,11 +1,16 @@
 """The smallest example of each bug that the simulator has found."""
 
+import contextlib
+
 import pytest
+from support.rig import Rig, no_errors_logged
 
 from sagastream import App, Context, PermanentError
+from sagastream.processors.workers.executor import timed_out
 from sagastream.schemas import wire
 from sagastream.schemas.errors import ActionFailed
-from sagastream.schemas.messages import Claim, Signal
+from sagastream.schemas.messages import Claim, Custody, Grant, Resume, Signal
+from sagastream.schemas.settings import Settings
 from sagastream.testing import Sandbox
 from sagastream.topics import names
 
@@ -35,7 +40,8 @@ async def undo() -> None: ...
 
 
 @app.action
-async def undo_first() -> None: ...
+def refuse() -> None:
+    raise PermanentError("no")
 
 
 @app.workflow
@@ -85,8 +91,8 @@ async def starts_over(ctx: Context, again: bool = False) -> str:
 
 @app.workflow
 async def expires_in_its_queue(ctx: Context) -> None:
-    await ctx.action(first).compensate_with(undo_first)
-    await ctx.action(queued).expires_in("1s").compensate_with(broken).compensate_on_failure()
+    await ctx.action(reserve).compensate_with(release)
+    await ctx.action(queued).expires_in("1s").compensate_with(refuse).compensate_on_failure()
 
 
 @app.action(connection="kafka")
@@ -97,6 +103,33 @@ async def refused() -> None:
 @app.workflow
 async def tries_once(ctx: Context) -> None:
     await ctx.action(refused)
+
+
+@app.action(timeout="10s", tries=2, backoff="1s")
+def reserve() -> str:
+    return "held"
+
+
+@app.action(timeout="10s", connection="kafka")
+def reserve_on_a_worker() -> str:
+    return "held"
+
+
+@app.action
+def release() -> None: ...
+
+
+@app.workflow
+async def reserves(ctx: Context, on_a_worker: bool = False, then_fails: bool = True, padding: str = "") -> None:
+    await ctx.action(reserve_on_a_worker if on_a_worker else reserve).compensate_with(release)
+    if then_fails:
+        raise ValueError("can't ship")
+
+
+@pytest.fixture
+def rig():
+    with no_errors_logged(), contextlib.closing(Rig(app)) as rig:
+        yield rig
 
 
 @pytest.fixture
@@ -158,15 +191,63 @@ def test_a_failure_that_reaches_a_pod_without_the_action_earns_no_extra_try(box)
     assert (run.info().status, run.info().error.type, len(box.calls(refused))) == ("failed", "ValueError", 1)
 
 
-def test_a_failed_blind_undo_stops_being_unresolved_once_its_step_is_known_never_to_have_run(box):
-    box.hold(queued)
-    run = box.start(expires_in_its_queue)
-    box.advance("2s")
-    assert run.info().unresolved == ["first", "queued"]
-    task = wire.decode(box.session.log.records[names.tasks("default"), 0][0].value)
-    claim = Claim(task.run_id, task.incarnation, task.step, task.delivery, redelivery=False)
-    box.session.log.append([(names.OUTCOMES, 0, run.id.encode(), wire.encode(claim), None)])
-    box.restart()
-    assert run.info().unresolved == ["first"]
-    run.resume()
-    assert (run.info().unresolved, len(box.calls(undo_first)), len(box.calls(broken))) == ([], 1, 1)
+def test_a_failed_blind_undo_stops_being_unresolved_once_its_step_is_known_never_to_have_run(rig):
+    rig.start(expires_in_its_queue)
+    rig.advance("11s")
+    assert rig.info().unresolved == ["reserve", "queued"]
+    task = wire.decode(rig.records(names.tasks("default"))[0].value)
+    rig.ask(Claim(task.run_id, task.incarnation, task.step, task.delivery, redelivery=False), Grant)
+    assert rig.info().unresolved == ["reserve"]
+    rig.send(Resume("run"))
+    undos = [event.payload["action"] for event in rig.events("compensation.started")]
+    assert (rig.info().unresolved, undos) == ([], ["refuse", "release"])
+
+
+def _claim(task, **more):
+    return Claim(task.run_id, task.incarnation, task.step, task.delivery, redelivery=True, worker=2, **more)
+
+
+@pytest.fixture
+def on_a_worker(rig):
+    rig.start(reserves, on_a_worker=True)
+    return wire.decode(rig.records(names.tasks("default"))[0].value)
+
+
+def test_a_task_that_has_timed_out_is_not_taken_for_unstarted_when_its_record_comes_again(rig, on_a_worker):
+    rig.send(timed_out(on_a_worker))
+    assert rig.ask(_claim(on_a_worker, orderly=True, members=[1, 2]), Grant).verdict == "drop"
+    assert rig.info().unresolved == ["reserve_on_a_worker"]
+    rig.send(rig.actions.perform(on_a_worker))
+    assert (rig.info().unresolved, len(rig.events("compensation.completed"))) == ([], 1)
+
+
+def test_a_worker_does_not_wait_for_ever_for_a_thread_that_is_stuck_in_another(rig, on_a_worker):
+    rig.send(Custody.of(on_a_worker, 1, "running"))
+    assert rig.ask(_claim(on_a_worker, orderly=True, members=[1, 2]), Grant).verdict == "wait"
+    rig.send(timed_out(on_a_worker))
+    assert rig.ask(_claim(on_a_worker, orderly=True, members=[1, 2]), Grant).verdict == "drop"
+
+
+def _succeed_beside_a_stuck_try(rig, **args):
+    rig.actions.stuck.add("reserve")
+    rig.start(reserves, **args)
+    rig.actions.stuck.clear()
+    rig.send(timed_out(rig.actions.taken[0]))
+    rig.advance("1s")
+
+
+def test_an_undo_runs_again_when_a_try_that_outlived_it_dies_with_its_pod(rig):
+    _succeed_beside_a_stuck_try(rig)
+    assert (rig.info().unresolved, len(rig.events("compensation.completed"))) == (["reserve"], 1)
+    rig.close()
+    with contextlib.closing(Rig(app, rig.log, now=rig.now + 1)) as heir:
+        heir.settle()
+        assert (heir.info().unresolved, len(heir.events("compensation.completed"))) == ([], 2)
+
+
+def test_pruning_leaves_no_timer_of_a_step_whose_first_try_never_ended():
+    with contextlib.closing(Rig(app, settings=Settings.load().model_copy(update={"cache_bytes": 0}))) as rig:
+        _succeed_beside_a_stuck_try(rig, then_fails=False, padding="." * 5_000)
+        rig.start(reserves, "another")  # which empties the cache
+        rig.advance("365d")
+        assert [key for key in rig.log.state[0].rows if key.endswith(b"run")] == []
