@@ -185,7 +185,7 @@ def _paired(written: Any, read: Any) -> tuple[dict[int, Any], dict[int, Any]]:
 def _leaf_change(written: Any, read: Any) -> str | None:
     if isinstance(written, datetime | time):
         if _zone(written) != _zone(read):
-            return f"loses its time zone ({type(written.tzinfo).__name__}): use a datetime with a ZoneInfo or an offset"
+            return "loses its time zone: only an offset is kept, or the ZoneInfo of a datetime that isn't a key"
         # By the clock's face, since `==` is never true across zones in the hour that a clock change repeats.
         return None if _face(written) == _face(read) else "reads back as another value"
     with contextlib.suppress(Exception):  # `==` may raise, or give no single answer

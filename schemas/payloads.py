@@ -139,7 +139,7 @@ class Codec:
                 if (refusal := self._refusal(data, value)) is None:
                     return data
                 tried[data] = refusal
-        raise next(reversed(tried.values()))
+        raise tried[next(filter(None, reversed(tried)), b"")]  # what changed says more than what couldn't be written
 
     def _refusal(self, data: bytes, value: object) -> InvalidInput | None:
         try:

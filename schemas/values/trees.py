@@ -108,6 +108,8 @@ class Tree:
         kind = schema["type"]
         schema.pop("serialization_exclude", None)
         schema.pop("serialization_exclude_if", None)
+        if schema.get("serialization") == {"type": "any"}:  # `SerializeAsAny`, which would pass our notes by
+            del schema["serialization"]
         if kind in ("model", "dataclass", "typed-dict"):
             schema["config"] = {**schema.get("config", {}), **CONFIG}
             for name, field in fields_of(schema).items():

@@ -48,8 +48,10 @@ class Writer:
 
     def _with_notes(self, schema: Schema) -> Any:
         kind = schema["type"]
-        if kind == "any" and schema.get("serialization", {"type": "any"}) == {"type": "any"}:
+        if kind == "any" and "serialization" not in schema:
             return {**schema, "serialization": core_schema.plain_serializer_function_ser_schema(self._undeclared)}
+        if (keys := schema.get("keys_schema", {})).get("type") == "datetime":  # a key has no room for a note
+            return {**schema, "keys_schema": keys["serialization"]["schema"]}
         if kind in ("set", "frozenset"):
             return _hooked(schema, _in_order)
         if kind == "int" and self._form >= Form.NAMING_MEMBERS:

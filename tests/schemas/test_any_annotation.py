@@ -88,4 +88,4 @@ def check(seed):
 def test_a_value_arrives_as_it_was_or_is_refused(first):
     arrived, refused = map(sum, zip(*map(check, range(first, first + AT_ONCE)), strict=True))
     print(f"{arrived} arrived, {refused} were refused")
-    assert arrived > refused > 0
+    assert min(arrived, refused) > AT_ONCE / 2, "the generator no longer tries both outcomes"

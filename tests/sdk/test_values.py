@@ -26,6 +26,7 @@ from pydantic import (
     Secret,
     SecretBytes,
     SecretStr,
+    SerializeAsAny,
     create_model,
     field_validator,
 )
@@ -156,6 +157,7 @@ def test_a_secret_is_refused_without_an_annotation_too():
         (list[int], [10**5000], "out of range|too|exceed"),
         (list[Annotated[str, PlainSerializer(str.upper)]], ["a"], "^0 reads back as another value"),
         (list[datetime], [datetime(2027, 1, 1, tzinfo=Seasons())], "^0 loses its time zone"),
+        (list[dict[datetime, int]], [{datetime(2027, 1, 1, tzinfo=OSLO): 1}], r"^0.\(a key\) loses its time zone"),
         (Swapped, Swapped(a=1, b=2), "^a reads back as another value"),
     ],
 )
@@ -174,6 +176,7 @@ def test_a_value_that_would_read_back_as_another_is_refused(annotation, value, c
         (list[Approved | Declined], [Declined("1")], [Declined("1")]),
         (bytes | str, "abcd", "abcd"),
         (str | bytes, b"hi", b"hi"),
+        (SerializeAsAny[Card], Card(), Card()),
         (Sequence[int], (1, 2), (1, 2)),
         (Iterable[int], [1, 2], [1, 2]),
         (list[Decimal], ["1.5"], [Decimal("1.5")]),
