@@ -1,11 +1,13 @@
 """An app's definitions as the engine sees them: its actions, workflows, listeners, entities and defaults."""
 
-import inspect
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
+from sagastream.processors import callables
+from sagastream.processors.callables import ByFunction
 from sagastream.processors.entities.model import Model
 from sagastream.processors.spelling import suggestion
 from sagastream.schemas.errors import NotDeployed, UsageError
@@ -19,9 +21,15 @@ ClosePolicy = Literal["abandon", "cancel", "fail"]
 FailurePolicy = Literal["stop", "continue"]
 Version = int | str | None
 
-# The functions of every app in this process. One that is here but not in a run's app is missing from a deploy,
-# which blocks the run; one that isn't here at all is a mistake in the workflow.
-REGISTERED: dict[object, "Action | Workflow"] = {}
+
+def _signature(name: str, function: Callable[..., Any], skip: int, scope: Mapping[str, Any] | None) -> Signature:
+    try:
+        return Signature(name, function, skip=skip, scope=scope)
+    except UsageError:
+        # What a partial gives by keyword may be a client, which no caller could pass in its place.
+        if (bare := callables.without_given_keywords(function)) is None:
+            raise
+        return Signature(name, bare, skip=skip, scope=scope)
 
 
 @dataclass(frozen=True)
@@ -38,12 +46,13 @@ class Action:
     no_effect: tuple[type[Exception], ...] = ()  # its own and its app's
     intent: bool = False  # an entity's action, which stands where a function would
     scope: Mapping[str, Any] | None = None  # the classes local to where it was registered
+    decorator = "@app.action"
 
     @cached_property
     def signature(self) -> Signature:
         if self.intent:
             return IntentSignature(self.name, self.function)
-        return Signature(self.name, self.function, scope=self.scope)
+        return _signature(self.name, self.function, 0, self.scope)
 
     @cached_property
     def kind(self) -> str:
@@ -56,7 +65,7 @@ class Action:
 
     @cached_property
     def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(type(self.function).__call__)
+        return callables.is_async(self.function)
 
 
 @dataclass(frozen=True)
@@ -71,6 +80,7 @@ class Workflow:
     close_policy: str | None = None
     scope: Mapping[str, Any] | None = None
     kind = "child"
+    decorator = "@app.workflow"
 
     @cached_property
     def call(self) -> str:
@@ -78,7 +88,44 @@ class Workflow:
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.name, self.function, skip=1, scope=self.scope)
+        return _signature(self.name, self.function, 1, self.scope)
+
+
+class _Registered:
+    """The functions of every app in this process.
+
+    One that is here but not in a run's app is missing from a deploy, which blocks the run; one that isn't here at all
+    is a mistake in the calling code.
+    """
+
+    def __init__(self) -> None:
+        self._definitions: ByFunction[Action | Workflow] = ByFunction()
+        self.put = self._definitions.put
+
+    def get(self, function: object) -> Action | Workflow | None:
+        """Raises `UsageError`, with what to write, if it was given a registered function in another form."""
+        found = self._definitions.get(function)
+        if found is None and (advice := self._advice(function)):
+            raise UsageError(advice)
+        return found
+
+    def _advice(self, function: object) -> str | None:
+        if inner := next(filter(None, map(self._definitions.get, callables.wrapped_by(function))), None):
+            if isinstance(function, functools.partial):
+                return f"this partial of {inner.name} isn't registered: pass {inner.name} itself, and its arguments"
+            return f"{inner.name} was wrapped after it was registered: put {inner.decorator} above its other decorators"
+        method = getattr(function, "__func__", function)
+        for each in self._definitions.values():
+            if getattr(each.function, "__func__", each.function) is method:
+                name = callables.name_of(method)
+                return (
+                    f"the method {name} wasn't registered with this instance: write "
+                    f"`{each.decorator[1:]}(instance.{name})`, and pass the method of that same instance"
+                )
+        return None
+
+
+REGISTERED = _Registered()
 
 
 @dataclass
@@ -92,7 +139,7 @@ class Catalog:
     queue: str = "default"
     actions: dict[str, Action] = field(default_factory=dict)
     workflows: dict[str, dict[Version, Workflow]] = field(default_factory=dict)  # versions in order of registration
-    by_function: dict[object, Action | Workflow] = field(default_factory=dict)
+    by_function: ByFunction[Action | Workflow] = field(default_factory=ByFunction)
     listeners: list[tuple[str, Callable[[Event], object]]] = field(default_factory=list)
     # In a test: each step's arguments, by incarnation and number, which its replays must repeat. A deploy may not.
     witness: dict[tuple[str, int], bytes] | None = None
@@ -111,14 +158,15 @@ class Catalog:
 
     def _claim_function(self, definition: Action | Workflow) -> None:
         """Calls pass the function, so it can stand for only one name. It may serve several versions of a workflow."""
-        first = self.by_function.get(definition.function, definition)
+        first = self.by_function.get(definition.function) or definition
         if (type(first), first.name) != (type(definition), definition.name):
             raise UsageError(
                 f"the function of {type(definition).__name__.lower()} {definition.name!r} is already registered as "
                 f"{type(first).__name__.lower()} {first.name!r}, so a call couldn't say which it means: "
                 "register a second function that calls the first"
             )
-        self.by_function[definition.function] = REGISTERED[definition.function] = definition
+        self.by_function.put(definition.function, definition)
+        REGISTERED.put(definition.function, definition)
 
     @property
     def definitions(self) -> list[Action | Workflow]:

@@ -1,5 +1,8 @@
 """Every error that sagastream raises, and `Failure`, the form in which an error is stored and sent."""
 
+import itertools
+from collections import Counter
+
 from msgspec import Struct
 from msgspec.json import Decoder
 from msgspec.structs import force_setattr
@@ -11,6 +14,7 @@ _TRACEBACK_CHARACTERS = 12_000
 _REMARK_CHARACTERS = 1_000  # of a code, a step, or what we add to a message
 _NAME_CHARACTERS = 200
 _MOST_CLASSES = 32
+_MOST_CAUSES = 10  # of a group, in its message
 
 
 class Failure(Struct, frozen=True):
@@ -19,7 +23,7 @@ class Failure(Struct, frozen=True):
     type: str
     message: str
     traceback: str = ""
-    classes: tuple[str, ...] = ()  # the qualified names of its class and bases, for `retry_on_signal(only=)`
+    classes: tuple[str, ...] = ()  # its class and bases, and those of a group's errors, for `retry_on_signal(only=)`
     step: str | None = None
     code: str | None = None  # of a rejected intent
 
@@ -37,17 +41,42 @@ class Failure(Struct, frozen=True):
         if isinstance(error, _Carrier):
             return error.error
         message, traceback = tracebacks.describe(error)
+        classes = _classes(error)
+        if isinstance(error, BaseExceptionGroup):
+            leaves = tracebacks.leaves(error)
+            message = f"{message[:_REMARK_CHARACTERS]}: {_causes(leaves)}"
+            # Each error's own class comes before any base, in case there are too many to keep.
+            lines = dict.fromkeys([classes, *map(_classes, tracebacks.members(error)), *map(_carried, leaves)])
+            classes = tuple(dict.fromkeys(filter(None, itertools.chain(*itertools.zip_longest(*lines)))))
         return cls(
             type(error).__name__,
             storable(message[:_MESSAGE_CHARACTERS]),
             "" if isinstance(error, Refusal) else storable(traceback[-_TRACEBACK_CHARACTERS:]),
-            tuple(f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__[:-2]),
+            classes,
         )
 
     def __str__(self) -> str:
         if self.code:
             return ": ".join(filter(None, (self.type, self.code, self.message)))
         return f"{self.type}: {self.message}"
+
+
+def _classes(error: BaseException) -> tuple[str, ...]:
+    return tuple(f"{base.__module__}.{base.__qualname__}" for base in type(error).__mro__[:-2])
+
+
+def _carried(error: BaseException) -> tuple[str, ...]:
+    return error.error.classes if isinstance(error, _Carrier) else ()
+
+
+def _causes(leaves: list[BaseException]) -> str:
+    """A group's own message says only how many errors it has."""
+    counts = Counter(f"{type(each).__name__}: {tracebacks.message(each)}".removesuffix(": ") for each in leaves)
+    shown = list(counts.items())[:_MOST_CAUSES]
+    share = (_MESSAGE_CHARACTERS - _REMARK_CHARACTERS) // len(shown)
+    causes = [text[:share] if count == 1 else f"{text[:share]} ({count} times)" for text, count in shown]
+    more = len(leaves) - sum(count for _, count in shown)
+    return "; ".join([*causes, f"and {more} more"] if more else causes)
 
 
 def storable(text: str) -> str:
@@ -102,7 +131,12 @@ class RunConflict(Refusal):
 
 
 class PermanentError(Exception):
-    """Raise this in an action to fail its step without further tries."""
+    """Raise this in an action to fail its step without further tries. It says that the try had no effect."""
+
+
+def is_permanent(error: BaseException) -> bool:
+    """Whether it is a `PermanentError`, or a group with one anywhere in it."""
+    return any(isinstance(each, PermanentError) for each in tracebacks.members(error))
 
 
 class SignalTimeout(SagastreamError, TimeoutError):

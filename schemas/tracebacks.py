@@ -25,6 +25,13 @@ def leaves(error: BaseException) -> list[BaseException]:
     return [each for each in members(error) if not isinstance(each, BaseExceptionGroup)]
 
 
+def message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "<exception str() failed>"
+
+
 def describe(error: BaseException) -> tuple[str, str]:
     frames, stack = error.__traceback__, ""
     alone = error.__cause__ is None and error.__context__ is None and not isinstance(error, BaseExceptionGroup)

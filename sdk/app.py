@@ -5,8 +5,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
 
+from sagastream.processors import callables
 from sagastream.processors.catalog import (
     Action,
     Catalog,
@@ -35,6 +36,26 @@ L = TypeVar("L", bound=Callable[[Event], object])
 ErrorClasses = type[Exception] | Collection[type[Exception]]
 
 _TOPIC_PART = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,99}")
+
+
+class ActionOptions(TypedDict, total=False):
+    name: str | None
+    tries: int | None
+    backoff: Duration
+    timeout: Duration
+    connection: Connection | None
+    queue: str | None
+    no_effect: ErrorClasses
+
+
+class WorkflowOptions(TypedDict, total=False):
+    name: str | None
+    version: Version
+    timeout: Duration | None
+    tags: Mapping[str, TagValue] | None
+    connection: Connection | None
+    queue: str | None
+    close_policy: ClosePolicy | None
 
 
 class App:
@@ -77,20 +98,9 @@ class App:
         return self.catalog.name
 
     @overload
-    def action(self, function: F, /) -> F: ...
+    def action(self, function: F, /, **options: Unpack[ActionOptions]) -> F: ...
     @overload
-    def action(
-        self,
-        /,
-        *,
-        name: str | None = None,
-        tries: int | None = None,
-        backoff: Duration = "1s",
-        timeout: Duration = "5m",
-        connection: Connection | None = None,
-        queue: str | None = None,
-        no_effect: ErrorClasses = (),
-    ) -> Callable[[F], F]: ...
+    def action(self, /, **options: Unpack[ActionOptions]) -> Callable[[F], F]: ...
     def action(
         self,
         function: Any = None,
@@ -104,7 +114,7 @@ class App:
         queue: str | None = None,
         no_effect: ErrorClasses = (),
     ) -> Any:
-        """Registers an `async` or plain function as an action. It stays callable as it is.
+        """Registers an `async` or plain function, bound method or other callable as an action. It stays as it is.
 
         `tries` defaults to 1 as a step and 5 as a compensation. `backoff` is the first wait between tries, which
         doubles up to a minute. `timeout` bounds one try. `no_effect` adds to the app's exception classes which
@@ -119,26 +129,16 @@ class App:
         scope = _local_classes()
 
         def register(function: F) -> F:
-            self.catalog.add_action(Action(_name_of(function, name, "action"), function, *options, scope=scope))
+            target = _callable(function, "action")
+            self.catalog.add_action(Action(_name_of(target, name), target, *options, scope=scope))
             return function
 
         return register if function is None else register(function)
 
     @overload
-    def workflow(self, function: W, /) -> W: ...
+    def workflow(self, function: W, /, **options: Unpack[WorkflowOptions]) -> W: ...
     @overload
-    def workflow(
-        self,
-        /,
-        *,
-        name: str | None = None,
-        version: Version = None,
-        timeout: Duration | None = None,
-        tags: Mapping[str, TagValue] | None = None,
-        connection: Connection | None = None,
-        queue: str | None = None,
-        close_policy: ClosePolicy | None = None,
-    ) -> Callable[[W], W]: ...
+    def workflow(self, /, **options: Unpack[WorkflowOptions]) -> Callable[[W], W]: ...
     def workflow(
         self,
         function: Any = None,
@@ -165,8 +165,11 @@ class App:
         scope = _local_classes()
 
         def register(function: W) -> W:
-            workflow = Workflow(_name_of(function, name, "workflow"), function, *options, scope=scope)
-            if not inspect.iscoroutinefunction(function) or not inspect.signature(function).parameters:
+            target = _callable(function, "workflow")
+            workflow = Workflow(_name_of(target, name), target, *options, scope=scope)
+            if not callables.is_async(target) and any(map(inspect.iscoroutinefunction, callables.wrapped_by(target))):
+                raise UsageError(f"a decorator of workflow {workflow.name} must wrap it in an `async def` function")
+            if not callables.is_async(target) or not inspect.signature(target).parameters:
                 raise UsageError(f"write the workflow as `async def {workflow.name}(ctx: Context, ...)`")
             self.catalog.add_workflow(workflow)
             return function
@@ -188,17 +191,17 @@ class App:
             self.catalog.check_event_type(event_type)
 
         def register(listener: L) -> L:
-            self.catalog.listeners.append((event_type, listener))
+            self.catalog.listeners.append((event_type, _callable(listener, f"on({event_type!r})")))
             return listener
 
         return register
 
     def lifespan(self, function: F) -> F:
         """Registers a generator, async or plain, that opens a pod's resources, yields, and closes them."""
-        inner = inspect.unwrap(function)
+        inner = inspect.unwrap(target := _callable(function, "lifespan"))
         if not (inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner)):
             raise UsageError("a lifespan opens its resources, then has a `yield`, and then closes them")
-        self.lifespans.append(function)
+        self.lifespans.append(target)
         return function
 
     def faust(self) -> "FaustApp[AsyncClient]":
@@ -247,11 +250,25 @@ def _error_classes(given: Any) -> tuple[type[Exception], ...]:
     return classes
 
 
-def _name_of(function: object, name: str | None, decorator: str) -> str:
-    name = name or getattr(function, "__name__", None)
-    if not callable(function) or not isinstance(name, str):
-        raise UsageError(f'write @app.{decorator} or @app.{decorator}(name="...") above a function; got {function!r}')
-    return name
+def _callable(function: Any, decorator: str) -> Callable[..., Any]:
+    if isinstance(function, staticmethod):
+        return function.__func__
+    if callables.lacks_instance(function):
+        name = callables.name_of(function)
+        raise UsageError(
+            f"{name} is a method, and a pod would have no `self` or `cls` to call it with: make the instance first, "
+            f"and register its bound method, as in `app.{decorator}(instance.{name})`"
+        )
+    if not callable(function):
+        named = f' or @app.{decorator}(name="...")' if decorator in ("action", "workflow") else ""
+        raise UsageError(f"write @app.{decorator}{named} above a function; got {function!r}")
+    return cast(Callable[..., Any], function)
+
+
+def _name_of(function: object, name: str | None) -> str:
+    if name is not None and not isinstance(name, str):
+        raise UsageError(f"a name is text; got {name!r:.100}")
+    return name or callables.name_of(function)
 
 
 def _local_classes() -> dict[str, type]:

@@ -60,7 +60,8 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await asyncio.to_thread(self.session.close)
+        if not self.session.inherited:
+            await asyncio.to_thread(self.session.close)
 
     async def perform(self, operation: Operation[T]) -> T:
         refuse_in_workflow()
@@ -73,6 +74,7 @@ class AsyncClient:
                 result: T = stop.value
                 return result
             if isinstance(effect, Send):
+                self.session.refuse_in_own_lifespan()
                 given = await self._waiter.send(effect)
             elif isinstance(effect, Await):
                 await self._waiter.wait(effect)

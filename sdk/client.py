@@ -1,5 +1,6 @@
 """The client that blocks. `async_client.py` has the same methods."""
 
+import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -12,14 +13,18 @@ from sagastream.operations.effects import Await, Operation, Send
 from sagastream.operations.runs import RunRef
 from sagastream.processors.catalog import Version
 from sagastream.processors.runs.context import Context
-from sagastream.schemas.durations import Duration
+from sagastream.processors.workers.attempt import running
+from sagastream.processors.workers.event_loop import on_shared_loop
+from sagastream.schemas.durations import Duration, millis
 from sagastream.schemas.entity_messages import Receipt
 from sagastream.schemas.events import Event
 from sagastream.schemas.limits import TagValue
 from sagastream.schemas.runs import RunInfo, RunSummary
 from sagastream.schemas.tables import Select
-from sagastream.session import CHECK_SECONDS, Session, inside_engine, refuse_in_workflow
+from sagastream.session import CHECK_SECONDS, Session, inside_engine, refuse_in_workflow, refuse_on_loop
 from sagastream.topics.calls import Answer
+
+logger = logging.getLogger("sagastream.client")
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -60,6 +65,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self.session = session
+        self._warned = False
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +87,8 @@ class Client:
             except StopIteration as stop:
                 result: T = stop.value
                 return result
+            if on_shared_loop():
+                self._check_loop(effect)
             if isinstance(effect, Send):
                 given = self.session.send(effect.requests)
                 if given and effect.seconds is not None:
@@ -89,6 +97,18 @@ class Client:
                 self._wait(effect.answer, effect.seconds)
             else:
                 given = effect()
+
+    def _check_loop(self, effect: object) -> None:
+        """A call that waits only for a pod's answer holds the loop up, but does end."""
+        if isinstance(effect, Send):
+            self.session.refuse_in_own_lifespan()
+        if not self._warned:
+            self._warned = True
+            task = running.get()
+            logger.warning(
+                "%s uses the blocking client, and every async action waits for each call: use connect_async there",
+                f"async action {task.action}" if task else "an async listener or a lifespan",
+            )
 
     def _wait(self, answer: Answer, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -190,6 +210,8 @@ class RunHandle(Generic[R]):
 
     def result(self, timeout: Duration | None = None) -> R:
         """Waits for the end. Raises `RunFailed`, `RunCancelled`, `RunExpired`, or `ResultTimeout` if it goes on."""
+        if timeout is None or millis(timeout):
+            refuse_on_loop("result()")
         result: R = self._client.perform(runs.result(self._client.session, self._run, timeout))
         return result
 

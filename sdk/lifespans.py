@@ -5,12 +5,20 @@ import concurrent.futures
 import contextlib
 import contextvars
 import inspect
+import weakref
 from collections.abc import Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 from sagastream.app import App
-from sagastream.processors.workers.event_loop import shared_loop
+from sagastream.processors.workers.event_loop import on_shared_loop, shared_loop
+
+_holders: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+
+
+def in_lifespan() -> bool:
+    """Whether the caller is a lifespan, so that its pod has yet to start, or has stopped."""
+    return on_shared_loop() and asyncio.current_task() in _holders
 
 
 @contextlib.contextmanager
@@ -32,6 +40,7 @@ def opened(app: App) -> Iterator[contextvars.Context]:
 
 
 async def _hold(app: App, ready: Future[contextvars.Context], done: Future[None]) -> None:
+    _holders.add(cast(asyncio.Task[None], asyncio.current_task()))
     # One task opens and closes everything, as task groups and cancel scopes require.
     async with contextlib.AsyncExitStack() as stack:
         for lifespan in app.lifespans:

@@ -1,6 +1,7 @@
 """Calls `@app.on` listeners: at least once for each event, one call at a time, and in order for each key.
 
-An event whose listener raises is tried again later. Its key waits behind it meanwhile, and other keys go on.
+An event whose listener raises is tried again later, unless the error is permanent. Its key waits behind it meanwhile,
+and other keys go on.
 """
 
 import asyncio
@@ -17,10 +18,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from sagastream.processors.callables import is_async
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.inbox import Inbox, Ticket
 from sagastream.schemas.durations import wall_clock
-from sagastream.schemas.errors import Failure, InvalidInput
+from sagastream.schemas.errors import Failure, InvalidInput, is_permanent
 from sagastream.schemas.events import Event, decode_event
 from sagastream.schemas.settings import Settings
 from sagastream.topics import names
@@ -100,7 +102,7 @@ class Listeners:
         self._loop = loop
         self._context = context or Context()
         self._audience = Audience(catalog)
-        self._async = {id(listener) for _, listener in catalog.listeners if inspect.iscoroutinefunction(listener)}
+        self._async = {id(listener) for _, listener in catalog.listeners if is_async(listener)}
         self._inbox = Inbox(log, GROUP, [names.EVENTS], settings.cache_bytes)
         self._ready: deque[_Delivery] = deque()
         self._parked: dict[str, list[_Delivery]] = {}  # by key: the one that failed, and those behind it
@@ -201,7 +203,7 @@ class Listeners:
 
     def _settle(self, delivery: _Delivery, error: BaseException | None) -> None:
         if error is not None:
-            if delivery.tries < len(BACKOFF_SECONDS):
+            if delivery.tries < len(BACKOFF_SECONDS) and not is_permanent(error):
                 logger.warning("a listener failed on event %s, and will be tried again: %r", delivery.event.id, error)
                 self._parked[delivery.event.key] = []
                 heapq.heappush(self._retries, (time.monotonic() + BACKOFF_SECONDS[delivery.tries], delivery.event.key))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import os
 import sys
 import threading
 import time
@@ -50,6 +51,19 @@ _fenced: set[int] = set()
 _interrupted: set[int] = set()
 _interrupting = threading.Lock()
 _watchdog: threading.Thread | None = None
+
+
+def _forget_other_threads() -> None:
+    """A forked child doesn't have them, and its own new threads are given their numbers."""
+    global _interrupting
+    _interrupting = threading.Lock()
+    for thread in (_running.keys() | _fenced | _interrupted) - {threading.get_ident()}:
+        _running.pop(thread, None)
+        _fenced.discard(thread)
+        _interrupted.discard(thread)
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def in_workflow() -> bool:

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from sagastream.processors.catalog import Action
-from sagastream.schemas.errors import Failure, PermanentError, Refusal, UsageError
+from sagastream.schemas.errors import Failure, PermanentError, Refusal, UsageError, is_permanent
 from sagastream.schemas.limits import check_payload
 from sagastream.schemas.messages import Outcome, Status, Task
 from sagastream.schemas.settings import Settings
-from sagastream.schemas.tracebacks import leaves, members
+from sagastream.schemas.tracebacks import leaves
 
 running: ContextVar[Task | None] = ContextVar("sagastream.task", default=None)
 
@@ -84,6 +84,6 @@ class Attempt:
         if self.timed_out and self.future is not None:
             return "cut"  # by us, so even a refusal doesn't show that it had no effect
         refused = all(isinstance(each, (PermanentError, *self.action.no_effect)) for each in leaves(error))
-        if any(isinstance(each, PermanentError) for each in members(error)):
+        if is_permanent(error):
             return "permanent" if refused else "unknown"
         return "refused" if refused else "failed"

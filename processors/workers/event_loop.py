@@ -11,8 +11,6 @@ import threading
 import time
 import traceback
 
-import uvloop
-
 from sagastream.processors.workers.attempt import running
 from sagastream.schemas.messages import Task
 
@@ -29,6 +27,8 @@ class SharedLoop:
     """The loop's thread, and a heartbeat by which other threads can tell when it is blocked, and by what."""
 
     def __init__(self) -> None:
+        import uvloop  # a client that runs no actions starts sooner without it
+
         self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
         self._pulse = time.monotonic(), 0  # the last beat, and the milliseconds for which it was blocked until then
         self._logged: object = None

@@ -17,7 +17,7 @@ from sagastream.processors.downstream.listeners import Audience
 from sagastream.processors.pod import Pod
 from sagastream.processors.spelling import suggestion
 from sagastream.processors.workers.attempt import running
-from sagastream.processors.workers.event_loop import shared_loop
+from sagastream.processors.workers.event_loop import on_shared_loop, shared_loop
 from sagastream.schemas import wire
 from sagastream.schemas.durations import Duration, epoch_millis, millis, moment, wall_clock
 from sagastream.schemas.errors import ResultTimeout, UsageError
@@ -54,6 +54,7 @@ class Sandbox(Client):
         self._pod_catalog: Catalog | None = None
         self._app = app
         super().__init__(Session(app, self._settings, self._log, cache=None, threaded=False))
+        self.session.resources.callback(self._stage.raise_verdict)  # of a mock that ended after its timeout
         self.session.resources.callback(self._stage.close)
         self.session.resources.push(self._pod_resources)
         self._deploy(app)
@@ -73,10 +74,12 @@ class Sandbox(Client):
         self._settle()
 
     def _settle(self) -> None:
-        in_action = running.get() is not None  # an action that uses this client mustn't wait for itself
+        # An action that uses this client mustn't wait for itself, nor a listener for the loop that it is on.
+        in_action = running.get() is not None or on_shared_loop()
         while True:
             if not in_action:
                 self._stage.wait()
+                self._stage.raise_verdict()
             with self._turning:
                 worked = self._pod.turn(0) | self._serve_queues()
                 self.session.calls.receive(0)
@@ -104,6 +107,9 @@ class Sandbox(Client):
             audience.deliver, records, lambda call: asyncio.run_coroutine_threadsafe(call, shared_loop()).result()
         )
         return True
+
+    def _check_loop(self, effect: object) -> None:
+        """Its calls do their own work, and so never wait."""
 
     def _wait(self, answer: Answer, seconds: float) -> None:
         self._settle()
@@ -134,7 +140,10 @@ class Sandbox(Client):
         self._settle()
 
     def mock(self, action: ActionName, replacement: Callable[..., Any]) -> None:
-        """Runs `replacement`, async or plain, in the action's place. Its result is converted as the action's is."""
+        """Runs `replacement`, async or plain, in the action's place. Its result is converted as the action's is.
+
+        A failed `assert` in it is raised by the sandbox's call that ran it. Other errors fail the try.
+        """
         self._stage.mock(self._name(action), replacement)
 
     def hold(self, action: ActionName) -> None:

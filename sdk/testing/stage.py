@@ -1,10 +1,13 @@
 """Where a `Sandbox` runs actions: the real executor, with mocks, a record of calls, and outcomes that can be held."""
 
+import asyncio
+import contextlib
 import dataclasses
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Sequence
+import unittest
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import Context
 from typing import Any, NamedTuple
 
@@ -14,6 +17,7 @@ from sagastream.schemas.durations import NEVER, wall_clock
 from sagastream.schemas.errors import InvalidInput
 from sagastream.schemas.messages import Outcome, Task
 from sagastream.schemas.settings import Settings
+from sagastream.schemas.tracebacks import leaves
 
 
 class Call(NamedTuple):
@@ -42,6 +46,7 @@ class Stage:
         self.held: set[str] = set()
         self._clock = clock
         self._mocks: dict[str, Callable[..., Any]] = {}
+        self._verdicts: list[BaseException] = []  # what mocks raised to fail the test
         self._originals: dict[str, Action] = {}
         self._catalog = Catalog("stage")
         self._flights: dict[tuple[str, int, int], _Flight] = {}
@@ -60,6 +65,39 @@ class Stage:
         self._mocks[name] = replacement
         self._catalog.actions.pop(name, None)
 
+    def _mocked(self, action: Action) -> Action:
+        """A mock keeps the action's annotations, and gets its arguments by position, so its own names don't matter."""
+        if (replacement := self._mocks.get(action.name)) is None:
+            return action
+        signature = inspect.signature(action.function)
+
+        async def finish(result: Awaitable[object]) -> object:
+            with self._keeping_verdicts():
+                return await result
+
+        @functools.wraps(action.function, updated=())
+        def call(*args: Any, **kwargs: Any) -> object:
+            bound = signature.bind(*args, **kwargs)
+            with self._keeping_verdicts():
+                result = replacement(*bound.args, **bound.kwargs)
+            return finish(result) if inspect.iscoroutine(result) else result
+
+        return dataclasses.replace(action, function=call)
+
+    @contextlib.contextmanager
+    def _keeping_verdicts(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._verdicts += filter(_is_verdict, leaves(error))
+            raise
+
+    def raise_verdict(self) -> None:
+        """Raises, on the test's own thread, the first check that has failed in a mock since the last call."""
+        verdicts, self._verdicts = self._verdicts, []
+        if verdicts:
+            raise verdicts[0]
+
     def room(self, action: str | None = None) -> int:
         return NEVER
 
@@ -69,7 +107,7 @@ class Stage:
             if (action := self._originals.get(task.action)) is None:
                 continue
             if action.name not in self._catalog.actions:
-                self._catalog.actions[action.name] = _mocked(action, self._mocks.get(action.name))
+                self._catalog.actions[action.name] = self._mocked(action)
             try:
                 args = action.signature.decode(bytes(task.args), task.blank or ())
             except InvalidInput:
@@ -124,15 +162,7 @@ class Stage:
         self._executor.close()
 
 
-def _mocked(action: Action, replacement: Callable[..., Any] | None) -> Action:
-    """The mock keeps the action's annotations, and gets its arguments by position, so its own names don't matter."""
-    if replacement is None:
-        return action
-    signature = inspect.signature(action.function)
-
-    @functools.wraps(action.function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        bound = signature.bind(*args, **kwargs)
-        return replacement(*bound.args, **bound.kwargs)
-
-    return dataclasses.replace(action, function=call)
+def _is_verdict(error: BaseException) -> bool:
+    """Whether it is meant for the test runner. What `pytest.fail` and `pytest.skip` raise is no `Exception`."""
+    ordinary = isinstance(error, Exception | asyncio.CancelledError | GeneratorExit | SystemExit | KeyboardInterrupt)
+    return not ordinary or isinstance(error, AssertionError | unittest.SkipTest)

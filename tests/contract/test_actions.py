@@ -1,4 +1,6 @@
+import asyncio
 import threading
+import time
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -205,3 +207,26 @@ def test_large_payloads_survive_every_hop(app, host):
 
     text = "é" * 250_000
     assert host.connect(app).start(flow, text).result(60) == text
+
+
+def test_the_neighbours_of_an_action_that_blocks_the_loop_succeed(app, host, monkeypatch):
+    monkeypatch.setattr("sagastream.processors.workers.executor.FRESH_MILLIS", 1_500)
+    started = []
+
+    @app.action
+    async def hog() -> None:
+        time.sleep(2)
+
+    @app.action(timeout="1s")
+    async def neighbour(name: str) -> str:
+        started.append(name)
+        for _ in range(3):
+            await asyncio.sleep(0.01)
+        return name
+
+    @app.workflow
+    async def flow(ctx) -> list[str | None]:
+        return list(await ctx.parallel(ctx.action(neighbour, "a"), ctx.action(hog), ctx.action(neighbour, "b")))
+
+    assert host.connect(app).start(flow).result(60) == ["a", None, "b"]
+    assert started == ["a", "b"]

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from support.logs import Flaky, everything, local, output, running, until
 
+from sagastream import PermanentError
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.downstream import listeners
 from sagastream.processors.downstream.listeners import Audience, Listeners
@@ -153,3 +154,22 @@ def test_delivering_in_place_lets_errors_out(log):
     with pytest.raises(AssertionError):
         Audience(Catalog("shop", listeners=[("*", listener)])).deliver(everything(log, names.EVENTS), asyncio.run)
     assert heard == ["a1", "a2"]
+
+
+@pytest.mark.parametrize(("cause", "calls"), [(ValueError, 3), (PermanentError, 1)])
+def test_a_task_groups_error_is_dead_lettered_with_its_cause_and_a_permanent_one_at_once(log, cause, calls):
+    heard = []
+
+    async def fail():
+        raise cause("no such pager")
+
+    async def alert(event):
+        heard.append(event.id)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    publish(log, "a1")
+    catch_up(listening(log, ("run.failed", alert)))
+    [letter] = everything(log, names.DEAD_LETTERS)
+    assert len(heard) == calls
+    assert f"{cause.__name__}: no such pager" in dict(letter.headers)["cause"].decode()

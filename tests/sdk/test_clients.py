@@ -1,10 +1,12 @@
 import asyncio
 import inspect
+import queue
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
+from support.hosts import eventually
 
 import sagastream
 from sagastream import App, AsyncClient, AsyncRunHandle, Client, ResultTimeout, RunFailed, RunHandle, Unavailable
@@ -194,3 +196,81 @@ def test_a_partly_refused_batch_says_that_the_rest_has_started(tmp_path):
             client.start_many(total, [(Decimal(2),)] * 3, ids=["a", "taken", "b"])
         with pytest.raises(sagastream.UsageError, match=r"args=\{'count'"):
             client.start(total, Decimal(1), count=2)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda client, folder: client.start("total", 1).result(),
+        lambda client, folder: client.run("any").result("5s"),
+        lambda client, folder: client.close(),
+        lambda client, folder: sagastream.connect(app, folder / "other"),
+    ],
+)
+def test_a_blocking_call_that_waits_for_actions_is_refused_on_their_loop(tmp_path, call):
+    shop, heard = App("shop"), queue.SimpleQueue()
+    shop.workflow(total)
+
+    @shop.action
+    async def delegate() -> None:
+        call(client, tmp_path)
+
+    @shop.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(delegate)
+
+    @shop.on("run.failed")
+    async def listener(event):
+        try:
+            call(client, tmp_path)
+        except sagastream.UsageError as error:
+            heard.put(str(error))
+
+    with sagastream.connect(shop, tmp_path) as client:
+        with pytest.raises(RunFailed, match="connect_async"):
+            client.start(flow).result(60)
+        assert "connect_async" in heard.get(timeout=60)
+
+
+def test_a_brief_blocking_call_on_the_loop_works_with_one_warning_and_a_thread_may_wait(tmp_path, caplog):
+    shop = App("shop")
+    shop.workflow(total)
+
+    @shop.action
+    async def delegate() -> Decimal:
+        run = client.start(total, Decimal(2))
+        run.info()
+        return await asyncio.to_thread(run.result, 60)
+
+    @shop.workflow
+    async def flow(ctx) -> Decimal:
+        return await ctx.action(delegate)
+
+    with sagastream.connect(shop, tmp_path) as client:
+        assert client.start(flow).result(60) == 2
+    [warning] = [line for line in caplog.messages if "connect_async" in line]
+    assert warning.startswith("async action delegate uses the blocking client")
+
+
+@pytest.mark.parametrize("how", ["blocking", "awaited", "in a task"])
+def test_a_lifespan_cannot_wait_for_its_own_pod_but_its_task_can(tmp_path, how):
+    shop = App("shop")
+    shop.workflow(total)
+
+    @shop.lifespan
+    async def warm_up():
+        if how == "blocking":
+            with sagastream.connect(shop, tmp_path) as client:
+                client.start(total, Decimal(2))
+        async with sagastream.connect_async(shop, tmp_path) as client:
+            start = client.start(total, Decimal(2), id="warm")
+            task = asyncio.create_task(start) if how == "in a task" else await start
+            yield
+            await task
+
+    if how == "in a task":
+        with sagastream.connect(shop, tmp_path) as client:
+            eventually(lambda: client.runs(status="completed"))
+    else:
+        with pytest.raises(sagastream.UsageError, match="connect_async`, and make the call in a task"):
+            sagastream.connect(shop, tmp_path)

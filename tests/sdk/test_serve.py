@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import signal
 import socket
 
@@ -35,6 +36,21 @@ async def slow() -> str:
 async def job(ctx: Context) -> str:
     ctx.log.info("working\\nhard")
     return await ctx.action(slow)
+"""
+HANGING = """
+@app.action(timeout="100ms")
+def fetch() -> None:
+    while not Path("answer").exists():
+        time.sleep(0.02)
+
+
+@app.action
+def look_up() -> None: ...
+
+
+@app.workflow
+async def read(ctx: Context, hangs: bool) -> None:
+    await ctx.action(fetch if hangs else look_up)
 """
 
 
@@ -139,3 +155,20 @@ def test_a_halt_exits_non_zero_with_one_line(folder, kafka, app_name):
         last = served.log()[-1]
     assert last["level"] == "critical" and "traceback" not in last
     assert last["message"].startswith("Halted: SAGASTREAM_PARTITIONS is 3")
+
+
+def test_stuck_threads_are_counted_and_at_their_bound_the_pod_is_not_live_but_works_on(folder):
+    (folder / "app.py").write_text(APP + HANGING)
+    (folder / "go").touch()
+    with pod(folder, "--role", "processor,worker", SAGASTREAM_THREADS="2", SAGASTREAM_MAX_STUCK_THREADS="3") as served:
+        served.ready()
+        with connect("shop", folder / ".sagastream") as client:
+            hung = client.start_many("read", [(True,)] * 20)
+            eventually(lambda: served.probe("/livez")[0] == 503)
+            assert "in fetch" in served.probe("/livez")[1]
+            assert [client.start("job").result(60), client.start("read", False).result(60)] == ["done", None]
+            stuck = float(re.search(r"^sagastream_stuck_threads (.*)", served.probe("/metrics")[1], re.MULTILINE)[1])
+            assert 3 <= stuck < 3 + 2 * 2  # the pod and its worker may each have had two running
+            (folder / "answer").touch()
+            eventually(lambda: all(run.info().status in ("completed", "failed") for run in hung))
+        eventually(lambda: served.probe("/livez")[0] == 200)

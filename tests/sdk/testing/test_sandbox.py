@@ -345,3 +345,75 @@ def test_large_results_are_committed_a_part_at_a_time(app):
         box.release(export)
         assert box._pod.stats.commits - before == 3
         assert {run.result() for run in runs} == {500_000}
+
+
+def wrong_amount(cents):
+    assert cents == 6, "wrong amount"
+
+
+async def wrong_amount_in_a_task(cents):
+    async def check():
+        wrong_amount(cents)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(check())
+
+
+@pytest.mark.parametrize("connection", ["direct", "kafka"])
+@pytest.mark.parametrize(
+    ("mock", "verdict"),
+    [
+        (wrong_amount, AssertionError),
+        (wrong_amount_in_a_task, AssertionError),
+        (lambda cents: pytest.fail("wrong amount"), pytest.fail.Exception),
+        (lambda cents: pytest.skip("wrong amount"), pytest.skip.Exception),
+    ],
+)
+def test_a_check_that_fails_in_a_mock_fails_the_test_though_the_workflow_goes_on(app, connection, mock, verdict):
+    @app.action(connection=connection)
+    def charge(cents: int) -> None: ...
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(charge, 5).continue_on_failure()
+
+    with Sandbox(app) as box:
+        box.mock(charge, mock)
+        with pytest.raises(verdict, match="wrong amount"):
+            box.start(flow)
+
+
+def test_other_errors_of_mocks_and_the_asserts_of_real_actions_only_fail_their_step(app):
+    @app.action
+    def charge(cents: int) -> None:
+        wrong_amount(cents)
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(charge, 5)
+
+    with Sandbox(app) as box:
+        assert box.start(flow).info().error.type == "AssertionError"
+        box.mock(charge, lambda cents: 1 / 0)
+        assert box.start(flow).info().error.type == "ZeroDivisionError"
+
+
+def test_an_async_listener_may_start_a_run_with_async_actions(app):
+    @app.action
+    async def page() -> None: ...
+
+    @app.workflow
+    async def alert(ctx) -> None:
+        await ctx.action(page)
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        raise ValueError
+
+    @app.on("run.failed")
+    async def escalate(event):
+        box.start(alert, id="alert")
+
+    with Sandbox(app) as box:
+        box.start(flow)
+        assert box.run("alert").info().status == "completed"
