@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     gateway: str = _setting("127.0.0.1:8470", "Where the gateway and console listen.")
     token: str | None = _setting(None, "The gateway's bearer token. Required off loopback.", secret=True)
     probes: str = _setting("127.0.0.1:8471", "Where `/livez`, `/readyz` and `/metrics` listen.")
+    processes: PositiveInt | Literal["auto"] = _setting(1, "Processes of a pod on Kafka, or `auto`, as `--processes`.")
     log_level: Literal["debug", "info", "warning", "error"] = _setting("info", "The lowest level that a pod logs.")
 
     slots: PositiveInt = _setting(4_096, "Actions that one pod has in hand at once.")

@@ -92,9 +92,11 @@ def test_all_roles_run_by_default_and_every_metric_is_served(folder):
         served.ready()
         assert get(served.url("gateway"))[0] == 200
         run(folder, "start", "job", "--wait")
-        families = text_string_to_metric_families(served.probe("/metrics")[1])
+        families = list(text_string_to_metric_families(served.probe("/metrics")[1]))
         samples = {(it.name, *it.labels.values()): it.value for family in families for it in family.samples}
-        assert {PREFIX + metric.name for metric in METRICS} <= {name for name, *_ in samples}
+        # A metric with a label may have no sample yet.
+        served_names = {name for name, *_ in samples} | {family.name for family in families}
+        assert {PREFIX + metric.name for metric in METRICS} <= served_names
         assert samples["sagastream_runs_ended_total", "completed"] == samples["sagastream_ready",] == 1
         assert served.probe("/other")[0] == 404
         listed = ("list", "--status", "completed")  # which fails until the sink has made its tables

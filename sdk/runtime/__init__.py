@@ -1,0 +1,1 @@
+"""A pod of several processes: how many there are, and the parent that supervises them."""
