@@ -24,7 +24,7 @@ spec:
       containers:
         - name: console
           image: shop:1
-          args: [serve, --role, "gateway,sink"]
+          args: [serve, --processes, auto, --role, "gateway,sink"]
           envFrom:
             - configMapRef: { name: shop }
             - secretRef: { name: shop }
@@ -44,8 +44,9 @@ spec:
             httpGet: { path: /readyz, port: probes }
             periodSeconds: 2
             timeoutSeconds: 5
-          resources:
+          resources: # `auto` goes by the limits, and without them by the whole node
             requests: { cpu: 250m, memory: 256Mi }
+            limits: { cpu: "1", memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

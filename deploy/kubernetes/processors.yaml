@@ -4,7 +4,7 @@ kind: StatefulSet
 metadata:
   name: shop-processor
 spec:
-  replicas: 2 # up to the number of partitions
+  replicas: 2 # times the processes of each, up to the number of partitions
   serviceName: shop-processor
   podManagementPolicy: Parallel
   selector:
@@ -26,7 +26,7 @@ spec:
       containers:
         - name: processor
           image: shop:1
-          args: [serve, --role, "processor,worker,listener,agents"]
+          args: [serve, --processes, auto, --role, "processor,worker,listener,agents"]
           envFrom:
             - configMapRef: { name: shop }
             - secretRef: { name: shop }
@@ -43,8 +43,9 @@ spec:
             httpGet: { path: /readyz, port: probes }
             periodSeconds: 2
             timeoutSeconds: 5
-          resources:
-            requests: { cpu: "1", memory: 1Gi }
+          resources: # `auto` goes by the limits, and without them by the whole node
+            requests: { cpu: "2", memory: 2Gi }
+            limits: { cpu: "2", memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -24,7 +24,7 @@ spec:
       containers:
         - name: worker
           image: shop:1
-          args: [serve, --role, worker, --queue, default]
+          args: [serve, --processes, auto, --role, worker, --queue, default]
           envFrom:
             - configMapRef: { name: shop }
             - secretRef: { name: shop }
@@ -41,8 +41,9 @@ spec:
             httpGet: { path: /readyz, port: probes }
             periodSeconds: 2
             timeoutSeconds: 5
-          resources:
+          resources: # `auto` goes by the limits, and without them by the whole node
             requests: { cpu: 500m, memory: 256Mi }
+            limits: { cpu: "1", memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

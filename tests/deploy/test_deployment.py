@@ -52,6 +52,12 @@ def test_nothing_runs_as_root_and_a_drain_has_time_to_finish():
     assert all(int(it["stop_grace_period"][:-1]) > DRAIN_SECONDS for it in SERVICES.values() if "build" in it)
 
 
+def test_kubernetes_pods_size_themselves_by_limits_of_their_own():
+    for (container,) in (spec["containers"] for spec in POD_SPECS):
+        assert "--processes auto" in " ".join(container["args"])
+        assert container["resources"]["limits"].keys() == {"cpu", "memory"}
+
+
 def test_compose_publishes_on_loopback_only_and_has_no_default_token():
     ports = [port for service in SERVICES.values() for port in service.get("ports", ())]
     assert ports and all(port.startswith("127.0.0.1:") for port in ports)
