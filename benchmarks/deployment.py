@@ -92,12 +92,14 @@ class Deployment:
 
 
 class KafkaDeployment(Deployment):
-    def __init__(self, lab: Lab, app: str, folder: Path, broker: Broker) -> None:
+    def __init__(self, lab: Lab, app: str, folder: Path, broker: Broker, processes: int = 1) -> None:
         super().__init__(lab, app, folder, f"kafka://{broker.address}")
         self.broker = broker
+        self.env["SAGASTREAM_PROCESSES"] = str(processes)
+        self._processes = processes
 
     def is_balanced(self) -> bool:
-        return self.broker.members(f"{self.name}.processors") == len(self.pods)
+        return self.broker.members(f"{self.name}.processors") == len(self.pods) * self._processes
 
     def events(self) -> Iterator[bytes]:
         return self.broker.values(f"{self.name}.events")
@@ -119,10 +121,12 @@ class KafkaDeployment(Deployment):
 
 
 @contextlib.contextmanager
-def on_kafka(lab: Lab, app: str, pods: int = 1, broker: Broker | None = None) -> Iterator[KafkaDeployment]:
+def on_kafka(
+    lab: Lab, app: str, pods: int = 1, broker: Broker | None = None, processes: int = 1
+) -> Iterator[KafkaDeployment]:
     broker = broker or lab.shared(servers.kafka)
     with lab.scratch() as folder, broker.clearing(folder.name), contextlib.ExitStack() as running:
-        deployment = KafkaDeployment(lab, app, folder, broker)
+        deployment = KafkaDeployment(lab, app, folder, broker, processes)
         for _ in range(pods):
             running.enter_context(deployment.pod())
         yield deployment

@@ -16,6 +16,7 @@ MEASUREMENTS: dict[str, Callable[[Lab], Figures]] = {
     "restate": peers.restate,
     "synced": checkout.synced,
     "two-pods": partial(_checkout, pods=2),
+    "two-processes": partial(_checkout, processes=2),
     "embedded": interfaces.embedded,
     "in-process": partial(interfaces.in_process, mode="sync", figure="rate", count=sizes.RUNS),
     "embedded-latency": partial(interfaces.in_process, mode="serial", figure="p50", count=sizes.LATENCY_SAMPLES),

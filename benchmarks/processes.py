@@ -48,8 +48,9 @@ def figures_of(command: Command, env: Mapping[str, str] | None = None) -> dict[s
 
 
 def cpu_seconds(pid: int) -> float:
-    times = psutil.Process(pid).cpu_times()
-    return times.user + times.system
+    """With that of its running children."""
+    parent = psutil.Process(pid)
+    return sum(times.user + times.system for times in (each.cpu_times() for each in (parent, *parent.children())))
 
 
 def await_quiet(seconds: float) -> None:

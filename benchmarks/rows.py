@@ -60,6 +60,7 @@ ROWS = {row.name: row for row in (
     Row("checkout-temporal", "Checkout, Kafka", _RUNS, "checkout.rate", _TEMPORAL),
     Row("checkout-temporal-local", "Checkout, Kafka", _RUNS, "checkout.rate", _TEMPORAL_LOCAL),
     Row("two-pods", "Checkout, two pods", _RUNS, "two-pods.rate", Beside("one pod", "checkout.rate")),
+    Row("two-processes", "Checkout, --processes 2", _RUNS, "two-processes.rate", _RESTATE, _times(7)),
 
     Row("latency-embedded", "Latency p50, embedded", "ms", "embedded-latency.p50", _DBOS_P50, _within(0.5)),
     Row("latency-embedded-restate", "Latency p50, embedded", "ms", "embedded-latency.p50", _RESTATE_P50),

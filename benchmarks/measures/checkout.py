@@ -23,9 +23,11 @@ def timed(
     return {"rate": count / seconds, **costs}
 
 
-def throughput(lab: Lab, workload: Workload, count: int, pods: int = 1, broker: Broker | None = None) -> Figures:
+def throughput(
+    lab: Lab, workload: Workload, count: int, pods: int = 1, broker: Broker | None = None, processes: int = 1
+) -> Figures:
     runs = Runs()
-    with on_kafka(lab, workload.app, pods, broker) as deployment, deployment.traffic() as traffic:
+    with on_kafka(lab, workload.app, pods, broker, processes) as deployment, deployment.traffic() as traffic:
         figures = timed(deployment, traffic, runs, workload, lab.size(count))
         runs.check(deployment.events())
     yield from figures.items()
