@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from sagastream.engine import Engine
@@ -20,15 +21,29 @@ from sagastream.topics.log import Lag
 logger = logging.getLogger("sagastream.probes")
 
 
-class Health:
+class Checks(Protocol):
     """What the probes say. Each `why_not_*` gives None if all is well."""
+
+    def why_not_live(self) -> str | None: ...
+
+    def why_not_ready(self) -> str | None: ...
+
+    def metrics(self) -> bytes: ...
+
+
+def longest_standstill(settings: Settings) -> float:
+    """In seconds. Longer than the slowest turn that a broker outage can cause."""
+    return (3 * settings.transaction_timeout + settings.call_timeout) / 1000
+
+
+class Health:
+    """The checks of one process."""
 
     def __init__(self, settings: Settings) -> None:
         self.engine: Engine | None = None  # once every role has started
         self.waiting_for = "starting"
         self._settings = settings
-        # Longer than the slowest turn that a broker outage can cause.
-        self._patience = (3 * settings.transaction_timeout + settings.call_timeout) / 1000
+        self._patience = longest_standstill(settings)
 
     def why_not_live(self) -> str | None:
         if self.engine is None or self.engine.stopping.is_set():
@@ -65,7 +80,7 @@ class Probes(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: str, health: Health) -> None:
+    def __init__(self, address: str, health: Checks) -> None:
         host, _, port = address.rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65_535:
             raise UsageError(f"SAGASTREAM_PROBES must be host:port, such as 127.0.0.1:8471; got {address!r:.80}")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from sagastream import metrics
-from sagastream.probes import Health
+from sagastream.probes import longest_standstill
 from sagastream.processors.stats import Stats
 from sagastream.runtime import totals
 from sagastream.runtime.link import ChildLink
@@ -17,11 +17,11 @@ _ANSWER_SECONDS = 0.8  # under Kubernetes's default timeout for a probe; a late 
 _SILENT_SECONDS = 5.0
 
 
-class CombinedHealth(Health):
+class CombinedHealth:
     """A pod is live, or ready, if each of its processes is."""
 
     def __init__(self, settings: Settings, supervisor: Supervisor) -> None:
-        super().__init__(settings)
+        self._patience = longest_standstill(settings)
         self._supervisor = supervisor
 
     def why_not_live(self) -> str | None:
