@@ -1,7 +1,7 @@
 """Compiles an expression's tree to a closure over a `Frame`."""
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -16,7 +16,7 @@ from sagastream.processors.entities.language.reading import FUNCTION_NAMES, inst
 from sagastream.processors.entities.language.roots import (
     compile_path,
     constant,
-    declared_type,
+    known_type,
     note_read,
     origin_of,
     reads_scalar,
@@ -132,17 +132,26 @@ def _display(fields: list[tuple[str, Getter]]) -> Getter:
 
 
 def _check_operation(tree: Operation, node: Node, scope: Scope) -> None:
-    if tree.symbol == "[]":
-        note_read(tree, node, scope)
-    elif tree.symbol in ("==", "!="):
-        for read, other in (tree.operands, tree.operands[::-1]):
-            origin = origin_of(read, scope)
-            kind = origin and declared_type(origin, scope)
-            if kind and kind.name in _EQUALS and isinstance(other, Literal) and other.value is not None:
-                literals, suggestion = _EQUALS[kind.name]
-                if type(other.value) not in literals:
-                    message = f"`{origin}` is of type {kind.name}, so it never equals {values.show(other.value)}"
-                    node.error(message, suggestion, next(paths(read)).offset)
+    match tree:
+        case Operation("[]", (_, Operation("-", (Literal(0), Literal(int(back)))))) if back:
+            node.error(f"`[-{back}]` is always null", f"for a list `x`, write `x[size(x) - {back}]`")
+        case Operation("[]"):
+            note_read(tree, node, scope)
+        case Operation("==" | "!=", (left, right)):
+            _check_equality(left, [right], node, scope)
+            _check_equality(right, [left], node, scope)
+        case Operation("in", (left, Operation(",", items))):
+            _check_equality(left, items, node, scope)
+
+
+def _check_equality(tree: Expression, others: Sequence[Expression], node: Node, scope: Scope) -> None:
+    name, kind = known_type(tree, scope) or ("", "")
+    if kind in _EQUALS:
+        literals, suggestion = _EQUALS[kind]
+        given = [other.value for other in others if isinstance(other, Literal) and other.value is not None]
+        if given and not any(type(value) in literals for value in given):
+            message = f"`{name}` is of type {kind}, so it never equals {values.show(given[0])}"
+            node.error(message, suggestion, next((path.offset for path in paths(tree)), None))
 
 
 def _index(of: Any, key: Any) -> Any:

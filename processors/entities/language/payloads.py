@@ -61,9 +61,13 @@ class Payloads:
         self._pending.clear()
 
     def check(self) -> None:
+        named = {(event, read.keys[0]) for read, events in self._reads.items() if not read.envelope for event in events}
         for read, events in self._reads.items():
-            if payloads := {event: self._events[event] for event in sorted(events)}:
-                (_check_hidden if read.envelope else _check_field)(read, payloads)
+            payloads = {event: self._events[event] for event in sorted(events)}
+            if read.envelope:
+                _check_hidden(read, payloads, named)
+            elif payloads:
+                _check_field(read, payloads)
         for event, node in self._written:
             declared = self._events[event].declared
             for name in node.keys.keys() - declared.keys():
@@ -72,12 +76,14 @@ class Payloads:
                     node.keys[name].error(message, f"did you mean `{meant}`? If not, declare `{name}` too")
 
 
-def _check_hidden(read: _Read, payloads: dict[str, _Payload]) -> None:
+def _check_hidden(read: _Read, payloads: dict[str, _Payload], named: set[tuple[str, str]]) -> None:
+    """Files that read an event's field by its full name too, as `named` says, may know the difference."""
     name = read.keys[0]
     if event := next((event for event, payload in payloads.items() if name in payload.names - payload.echoed), None):
         own = "rename the field" if name == "envelope" else f"`event.envelope.{name}` for the event's own"
         message = f"`event.{name}` hides the field `{name}` in the payload of `{event}`"
-        read.node.error(message, f"write `event.payload.{name}` for the field, or {own}", read.offset)
+        complain = read.node.warn if (event, name) in named else read.node.error
+        complain(message, f"write `event.payload.{name}` for the field, or {own}", read.offset)
 
 
 def _check_field(read: _Read, payloads: dict[str, _Payload]) -> None:

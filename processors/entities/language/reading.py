@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sagastream.processors.entities.functions import FUNCTIONS
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import ROOTS, Scope
-from sagastream.processors.entities.language.slips import one_slip
+from sagastream.processors.entities.language.slips import misspelt, one_slip
 from sagastream.processors.entities.language.syntax import (
     BadSyntax,
     Expression,
@@ -27,7 +27,14 @@ AS_TEXT = "if it is meant as text, write `{ literal: ... }`"
 _ROOTED = re.compile(r"(?<![\w.@])(\w+)(?:\.[^\W\d]|\[)")
 _CALLED = re.compile(r"(?<![\w.])(\w+)\(")
 _URL = re.compile(r"\w+://")  # no expression starts so, though one may end in `/state.html`
-_BARE_CALL = re.compile(r"(?:new )?(?:[^\W\d]\w*\.)*([^\W\d]\w*)\(\)")  # as `Date.now()`, which doesn't parse
+# As `Date.now()` and `${now()}`, which don't parse. Words around it make it a sentence.
+_BARE_CALL = re.compile(r"(?:^\W*|\$\{\s*|\{\{\s*)(?:new )?(?:[^\W\d]\w*\.)*([^\W\d]\w*)\(\)(?! [^\W\d])")
+# What other languages call their functions. With arguments, any other name is text, as in `rgb(0, 0, 0)`.
+_FOREIGN = re.compile(
+    r"[a-z]+(_[a-z]|[A-Z])\w*|(?i:abs|ceil|ceiling|round|trunc|pow|sqrt|avg|rand|random|randint|uuid\d?|md5|sha\d+"
+    r"|upper|lower|trim|substr|substring|replace|split|format|len|length|str|string|int|float|number|env|lookup"
+    r"|now|today|date|time|datetime|timestamp|duration|interval|days|hours|minutes|seconds)"
+)
 _CLOCKS = re.compile("now|today|date|time|millis", re.IGNORECASE)
 
 
@@ -60,15 +67,16 @@ def read_value(node: Node, scope: Scope) -> Expression:
 
 def unknown_call(text: str) -> str | None:
     """The function, if the text could be nothing but a call of one. `now()` is, and `item(s)` isn't."""
-    if bare := _BARE_CALL.match(text):
+    if bare := _BARE_CALL.search(text):
         return bare[1]
-    if not (called := _CALLED.search(text)):
+    called = _CALLED.search(text)
+    if not called or not (_FOREIGN.fullmatch(called[1]) or misspelt(called[1], FUNCTION_NAMES)):
         return None
     try:
         tree = parse(text)
     except BadSyntax:
         return None
-    return None if any(paths(tree)) or not called[1].isidentifier() else called[1]
+    return None if any(paths(tree)) else called[1]
 
 
 def instead_of(function: str) -> str:

@@ -7,11 +7,13 @@ from typing import Any
 from sagastream.processors.entities.language.fields import ITEM, Origin, misread, no_field
 from sagastream.processors.entities.language.nodes import Node
 from sagastream.processors.entities.language.program import ENVELOPE, ROOTS, Scope
-from sagastream.processors.entities.language.syntax import Expression, Literal, Operation, Path, Placed, paths
+from sagastream.processors.entities.language.syntax import Call, Expression, Literal, Operation, Path, Placed, paths
 from sagastream.processors.entities.rules import Frame, Getter
 from sagastream.processors.entities.types import Type
 from sagastream.processors.entities.values import refuse_length
 from sagastream.processors.spelling import advice, nearest
+
+_ENVELOPE_TYPES = dict.fromkeys(ENVELOPE, "string") | {"ts": "timestamp", "seq": "int"}
 
 
 def constant(value: Any) -> Getter:
@@ -64,6 +66,17 @@ def declared_type(origin: Origin, scope: Scope) -> Type | None:
     if origin.root == "intent" and scope.action is not None:
         return Type("object", scope.action.inputs.fields).at(origin.keys)
     return None
+
+
+def known_type(tree: Expression, scope: Scope) -> tuple[str, str] | None:
+    """What to call a value, and the name of its type, if that is sure."""
+    if isinstance(tree, Call) and tree.name in ("size", "floor", "shard"):
+        return f"{tree.name}(...)", "int"
+    if isinstance(tree, Path) and tree.root == "event" and len(keys := _envelope_keys(tree)) == 1:
+        return f"event.{keys[0]}", _ENVELOPE_TYPES[keys[0]]
+    origin = origin_of(tree, scope)
+    kind = origin and declared_type(origin, scope)
+    return (str(origin), kind.name) if kind else None
 
 
 def note_read(tree: Expression, node: Node, scope: Scope) -> None:
@@ -149,8 +162,7 @@ def _envelope(path: Path, node: Node, scope: Scope) -> Getter:
     if name not in scope.envelope:
         node.error(f"`event.{name}` isn't known here", "an entity's id comes from the input alone", path.offset)
     elif beneath:
-        kind = "string" if name in ("type", "id", "entity_id") else "timestamp" if name == "ts" else "int"
-        mistake = no_field(Origin("event", (name,)), kind, beneath[0])
+        mistake = no_field(Origin("event", (name,)), _ENVELOPE_TYPES[name], beneath[0])
         node.error(mistake.message, f"{mistake.suggestion}; the payload's is `event.payload.{name}`", path.offset)
     elif action is None:
         scope.program.payloads.read(path.keys, node, path.offset, envelope=True)

@@ -104,6 +104,8 @@ class Usage:
     def _slip(self, state: State, path: Keys) -> tuple[Keys, str] | None:
         """The path as far as its first undeclared name, and the declared one that this just misses."""
         declared = self._declared[state.name]
+        if path[:1] == ("entity",) and path[:1] not in declared and path[1:] and path[1:2] in declared:
+            return path[:1], "/".join(path[1:])  # a path has no root
         for depth, name in enumerate(path):
             if path[: depth + 1] not in declared:
                 meant = misspelt(name, (each[-1] for each in declared if each and each[:-1] == path[:depth]))

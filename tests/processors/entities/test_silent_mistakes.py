@@ -85,6 +85,10 @@ MISTAKES = [
     (guard("entity.paid == 'true'"), "without quotes"),
     (guard("'0' != intent.amount"), "without quotes"),
     (guard("intent.order_id == 7"), "in quotes"),
+    (guard("event.entity_id == 7"), "in quotes"),
+    (guard("size(entity.lines) != '0'"), "without quotes"),
+    (guard("entity.paid in ['true', 'yes']"), "without quotes"),
+    (guard("entity.lines[-1].qty == 1"), "`x[size(x) - 1]`"),
     (guard("intent.ammount == null"), "`amount`"),
     (guard("sum(map(intent.goods, it.prise)) > 0"), "`price`"),
     (guard("map(entity.lines, 'qyt') == []"), "`qty`"),
@@ -109,6 +113,10 @@ MISTAKES = [
     (value("now()"), "`event.ts`"),
     (value("NOW() + 1000"), "`event.ts`"),
     (value("Date.now()"), "`event.ts`"),
+    (value("${now()}"), "`event.ts`"),
+    (value("order-{{ uuid() }}"), "`event.id`"),
+    (value("round(1.5)"), "floor"),
+    (value("toUpper('a')"), "concat"),
     (value("uuid()"), "`event.id`"),
     (value("cocnat('a', 'b')"), "`concat`"),
     (guard("entity.due < now()"), "`event.ts`"),
@@ -118,12 +126,15 @@ MISTAKES = [
     (value("format_date(event.ts, 'yyyy-mm-dd')"), "`MM`"),
     (value("format_date(event.ts, 'HH:MM')"), "`mm`"),
     (value("format_date(event.ts, 'yyyy-ww')"), "'quotes'"),
-    (value("format_date(event.ts, 'dd MMM at HH:mm')"), "'quotes'"),
+    (value("format_date(event.ts, 'MMM Do')"), "'quotes'"),
+    (value("format_date(event.ts, 'YmdHis')"), "'quotes'"),
+    (value("format_date(event.ts, 'A-yyyyMMdd')"), "'A'"),
     (value("format_date(event.ts, 'HHhmm')"), "'h'"),
     (value("format_date(event.ts, '%H:%M:%S.%L')"), "%Y"),
     # Writes
     (op("{ op: set, path: /stauts, value: x }"), "`status`"),
     (op("{ op: set, path: /Status, value: x }"), "`status`"),
+    (op("{ op: set, path: /entity/status, value: x }"), "`status`"),
     (op("{ op: add, path: /fees/totl, value: 1 }"), "`total`"),
     (op("{ op: sub, path: /fee/total, value: 1 }"), "`fees`"),
     (op("{ op: set, path: /fees, value: { totals: 1 } }"), "`total`"),
@@ -159,6 +170,10 @@ def test_a_mistake_is_one_error_that_says_what_to_write(bench, edit, hint):
         op("{ op: merge, path: /, value: { address2: x, status_at: 1, _tmp: { status: 1 } } }"),
         op("{ op: push, path: /lines, value: { sku: a, colour: red } }"),
         value("Smith(Jr)"),
+        value("rgb(255, 0, 0)"),
+        value("Promo(2027)"),
+        value("main() has failed"),
+        guard("entity.status in ['new', null] && event.seq == 1 && entity.lines[size(entity.lines) - 1].qty == 1"),
         ("value: placed", "value: { literal: now() }"),
         ("default: new", "default: 'now()'"),
         ("{ amount: intent.amount }", "{ amount: 1, amounts: [], entity_id: event.entity_id }"),
@@ -202,6 +217,13 @@ def test_the_envelope_may_not_hide_a_field_that_is_only_emitted(bench):
         bench.app(edited(*listener("NOTED", "event.id")).replace("{ text: hello }", "{ id: 7 }"))
 
 
+def test_a_hidden_field_that_is_also_read_by_its_full_name_is_a_warning(bench):
+    text = edited(*listener("NOTED", "[event.type, event.payload.type]")).replace("{ text: hello }", "{ type: memo }")
+    [warning] = bench.app(text).catalog.entities.warnings
+
+    assert "hides the field `type`" in warning.message
+
+
 def test_the_envelope_may_not_hide_an_input_that_nothing_else_reads(bench):
     with pytest.raises(CompileError, match=r"write `intent.type`"):
         bench.app(thing(), action("DO", "{ op: set, path: /out, value: event.type }", "type: string"))
@@ -229,6 +251,10 @@ def test_asking_an_untyped_list_for_its_length_is_a_rule_error(bench, read):
         ("yyyy-MM-ddTHH:mm:ss.SSSSSSZ", "2027-03-05T15:04:00.250100Z"),
         ("yyyyMMdd H:m:s UTC", "20270305 15:4:0 UTC"),
         ("%-d.%-m.%Y %I:%M %f%%", "5.3.2027 03:04 250100%"),
+        ("Week of dd MMM at HH:mm", "Week of 05 Mar at 15:04"),
+        ("INV-yyyyMMdd", "INV-20270305"),
+        ("summary-%d at %Hh%Mm, yyyy", "summary-05 at 15h04m, 2027"),
+        ("%s", "1804259040"),
     ],
 )
 def test_a_date_pattern_gives(bench, pattern, expected):
@@ -237,4 +263,4 @@ def test_a_date_pattern_gives(bench, pattern, expected):
     box.intent("DO", {"at": "2027-03-05T17:04:00.250100+02:00", "pattern": pattern})
 
     assert box.entity("thing", "k")["out"] == expected
-    assert "isn't a code" in rejection(box, "DO", {"at": 0, "pattern": pattern + " q"}).message
+    assert "isn't a strftime code" in rejection(box, "DO", {"at": 0, "pattern": pattern + " %q"}).message
