@@ -39,6 +39,7 @@ class Frame(Struct, gc=False):
     item: Any = None  # `it`
     found: dict[str, Any] | None = None  # by the name in `as`
     work: int = 0
+    row_work: int = 0  # of projections, which have a budget of their own
 
     wrote: bool = False
     corrected: frozenset[str] = frozenset()  # sagas whose object the action's own rules wrote
@@ -67,6 +68,7 @@ class Frame(Struct, gc=False):
     def own(self, value: Any) -> Any:
         """A copy that later changes to the original don't reach."""
         if type(value) in CONTAINERS:
+            self.spend(0)  # projections go on after their budget is spent, but must copy no more
             data = encode_exact(value)
             self.spend_bytes(len(data))
             return decode_exact(data)

@@ -16,9 +16,11 @@ from sagastream.processors.entities.rules import FAULTS, Frame, Getter, Op, RowE
 from sagastream.processors.entities.values import RuleError
 from sagastream.processors.projections.faults import Faulty
 from sagastream.processors.spelling import advice
+from sagastream.schemas.errors import LimitExceeded
 from sagastream.schemas.tables import Table
 
 _KEEP = object()
+_FAILURES = (*FAULTS, LimitExceeded)
 _NUMERIC = ("INT", "BIGINT", "DOUBLE", "DECIMAL")
 
 Aggregate = Callable[[Frame], Sum]
@@ -109,12 +111,12 @@ def _change(
             try:
                 if (value := get(frame)) is not _KEEP:
                     values[column] = value
-            except FAULTS as error:
+            except _FAILURES as error:
                 values[column], faults[column] = None, error
         for column, aggregate in aggregates.items():
             try:
                 sums.append(aggregate(frame))
-            except FAULTS as error:
+            except _FAILURES as error:
                 sums.append(_skipped(table, column))
                 faults[column] = error
         values.keyed = faults.keys().isdisjoint(key)
@@ -124,26 +126,24 @@ def _change(
         values.cause = f"projection {projection}, on {event}: {causes}. {outcome}"
         return name, values, sums, delete
 
-    def derive_only(frame: Frame) -> None:
-        try:
-            frame.rows.append((name, written(frame), zeros, delete))
-        except FAULTS:
-            frame.rows.append(salvage(frame))
-
     def op(frame: Frame) -> None:
+        work, frame.work = frame.work, frame.row_work
         try:
-            values = written(frame)
-            for column, get in carried:
-                if (value := get(frame)) is not _KEEP:
-                    values[column] = value
-            sums = zeros.copy()
-            for aggregate in totals:
-                sums.append(aggregate(frame))
-            frame.rows.append((name, values, sums, False))
-        except FAULTS:
+            values, sums = written(frame), zeros
+            if carried:
+                for column, get in carried:
+                    if (value := get(frame)) is not _KEEP:
+                        values[column] = value
+            if totals:
+                sums = zeros.copy()
+                for aggregate in totals:
+                    sums.append(aggregate(frame))
+            frame.rows.append((name, values, sums, delete))
+        except _FAILURES:
             frame.rows.append(salvage(frame))
+        frame.row_work, frame.work = frame.work, work
 
-    return op if carried or totals else derive_only
+    return op
 
 
 def _payload_fields(tree: Expression) -> list[Keys]:

@@ -235,3 +235,18 @@ def test_a_total_goes_on_after_its_column_gets_another_numeric_type(bench, place
     box.intent("PUT", {"p": place | {"n": 5}})
 
     assert (Decimal(latest(bench)["n"]), bench.causes()) == (105, [])
+
+
+def test_a_projection_that_does_too_much_work_costs_its_column_and_not_the_intent(bench, monkeypatch):
+    monkeypatch.setenv("SAGASTREAM_MAX_RULE_WORK", "1000")
+    fan = action("FAN", "{ op: emit_each, path: intent.l, event_type: PUT }", "l: array")
+    counts = "listeners: [{ on: PUT, mutate: [{ op: set, field: note, value: \"event.type + '!'\" }] }]"
+    costly = projection("seq: INT, total: INT", "seq: event.seq, total: 'sum(map(intent.l, it))'")
+    box = bench.open(*PARTS, fan, counts, costly)
+
+    assert len(box.intent("FAN", {"l": [1] * 40}).events) == 40
+
+    assert latest(bench) == {"seq": 40, "total": None}
+    assert bench.causes() and all("rows.total" in cause and "MAX_RULE_WORK" in cause for cause in bench.causes())
+    box.intent("FAN", {"l": [1, 2]})
+    assert latest(bench) == {"seq": 42, "total": 3}
