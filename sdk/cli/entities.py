@@ -137,7 +137,8 @@ def _print_rows(found: Sequence[dict[str, Any]], fetched: int | None, as_json: b
     if as_json:
         output.print_json(found)
     else:
-        output.listing(list(found[0]) if found else [], [list(row.values()) for row in found], fetched, "rows")
+        cells = [list(map(output.cell, row.values())) for row in found]
+        output.listing(list(found[0]) if found else [], cells, fetched, "rows")
 
 
 def _print_events(events: Sequence[Event]) -> None:

@@ -60,6 +60,15 @@ def text(value: object, style: str = "", most: int | None = None) -> Text:
     return Text(printable(shown if most is None or len(shown) <= most else f"{shown[:most]}…"), style)
 
 
+def cell(value: object) -> Text:
+    """A row's value, which must not look like another's: a time has its fraction, and empty text isn't null."""
+    if isinstance(value, datetime):
+        return text(value.astimezone(UTC).isoformat(" ").replace("+00:00", "Z"))
+    if isinstance(value, str) and (not value or value != value.strip()):
+        return text(_encode(value).decode())
+    return text(f"{value:f}" if isinstance(value, Decimal) else value)
+
+
 def status(word: str) -> Text:
     return text(word, _STYLES.get(word.partition(" ")[0], ""))
 
@@ -83,7 +92,7 @@ def counted(count: int, noun: str) -> str:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, whole: int = 1) -> Table:
     """Leaves out columns that are empty. The first `whole` columns hold ids to copy, and are never wrapped."""
-    cells = [[cell if isinstance(cell, Text) else text(cell) for cell in row] for row in rows]
+    cells = [[each if isinstance(each, Text) else text(each) for each in row] for row in rows]
     used = [index for index in range(len(columns)) if any(row[index] for row in cells)]
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, border_style="dim")
     for index in used:

@@ -41,6 +41,17 @@ def test_projections_are_read_and_loaded_into_a_warehouse(cli, parcels):
         assert warehouse.sql("SELECT parcel_id, step FROM progress").fetchall() == [("p1", 1)]
 
 
+def test_rows_with_different_keys_are_printed_differently(cli, parcels):
+    parcels.edit("primary_key: [parcel_id]", "primary_key: [parcel_id, at]")
+    parcels.edit("step: INT }", "step: INT, at: TIMESTAMP, fee: DECIMAL, note: TEXT }")
+    parcels.edit("derive: {", "derive: { at: '2027-03-05T15:04:00.000250Z', fee: 0.0000001, note: '',")
+    cli(*PICK_UP)
+
+    row = cli("rows", "progress").stdout.splitlines()[-1]
+
+    assert row.split() == ["p1", "1", "2027-03-05", "15:04:00.000250Z", "0.0000001", '""']
+
+
 def test_check_prints_the_rules_that_sagas_become(cli, parcels):
     assert "name: saga_delivery_moving" in cli("check", "--rules").stdout
     assert "saga_delivery_moving" in [rule["name"] for rule in cli.json("check", "--rules")["rules"]]
