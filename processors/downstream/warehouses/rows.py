@@ -80,7 +80,8 @@ class Changes:
         self._warehouse = warehouse
         key = table.primary_key
         self._retypable = {
-            column: (kind, msgspec.json.Decoder(_TYPES[kind] | None).decode)
+            # A DECIMAL is written as text, so a number there was a DOUBLE, and may have too many places.
+            column: (kind, msgspec.json.Decoder((str if kind == "DECIMAL" else _TYPES[kind]) | None).decode)
             for column, kind in table.columns.items()
             if column not in key and kind != "JSON"
         }

@@ -70,6 +70,18 @@ def test_a_reload_converts_old_cells_to_their_new_types_and_dead_letters_what_it
     assert [key for key, _, _ in site.letters()] == [b'{"id": "y"}']
 
 
+def test_a_double_that_becomes_a_decimal_keeps_its_row_however_many_places_it_has(site):
+    old, new = (Table("t", {"id": "TEXT", "rate": kind}, ("id",)) for kind in ("DOUBLE", "DECIMAL"))
+    site.load(old, [put(old, id="x", rate=0.0012345678901234567)])
+
+    site.sql("DROP TABLE t")
+    site.load(new)
+
+    [(rate,)] = site.rows(new, "rate")
+    assert str(round(rate, 18)) == "0.001234567890123457"
+    assert site.letters() == []
+
+
 def test_another_apps_table_is_refused(site):
     site.load(ITEMS)
     other = Site(MemoryLog(), site.url, app="other")
