@@ -4,13 +4,12 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable
-from datetime import UTC
 from typing import Any, NamedTuple
 
 from sagastream.processors.entities import values
 from sagastream.processors.entities.dates import format_moment
+from sagastream.processors.entities.types import timestamp_moment
 from sagastream.processors.entities.values import NUMBERS, RuleError, as_text, show
-from sagastream.schemas.durations import moment
 
 _LONGEST_JOIN = 64 << 20
 
@@ -74,10 +73,9 @@ def _shard(value: Any, count: Any) -> int:
 
 
 def _format_date(timestamp: Any, pattern: Any = "yyyy-MM-dd") -> str:
-    millis = values.as_millis(timestamp)
-    if millis is None or type(pattern) is not str:
+    if values.as_millis(timestamp) is None or type(pattern) is not str:
         raise RuleError(f"format_date needs a timestamp and a pattern, not {show(timestamp)} and {show(pattern)}")
-    return format_moment((values.read_moment(timestamp) or moment(millis)).astimezone(UTC), pattern)
+    return format_moment(timestamp_moment(timestamp), pattern)
 
 
 class Function(NamedTuple):

@@ -4,11 +4,13 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from sagastream.processors.entities import values
 from sagastream.processors.entities.values import NUMBERS, RuleError
+from sagastream.schemas.durations import moment
 from sagastream.schemas.entity_messages import decode_exact, encode_exact
 
 _DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,4})?")
@@ -88,6 +90,12 @@ def timestamp_millis(value: Any) -> int:
     if millis is None or not _YEAR_1 <= millis < _YEAR_10000:
         raise Misfit.of("a timestamp (epoch milliseconds or ISO 8601)", value)
     return millis
+
+
+def timestamp_moment(value: Any) -> datetime:
+    """In UTC, to the microsecond."""
+    millis = timestamp_millis(value)
+    return (values.read_moment(value) or moment(millis)).astimezone(UTC)
 
 
 def _fit_timestamp(value: Any) -> Any:

@@ -4,7 +4,6 @@ import decimal
 import math
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -12,7 +11,6 @@ from msgspec import Meta, Struct, defstruct, to_builtins
 
 from sagastream.processors.entities import types, values
 from sagastream.processors.entities.types import Misfit
-from sagastream.schemas.durations import moment
 from sagastream.schemas.tables import DECIMAL_PLACES, DECIMAL_WHOLE, ColumnType
 
 BOUNDS: dict[ColumnType, int] = {"INT": 1 << 31, "BIGINT": 1 << 63}  # each holds from -bound to bound - 1
@@ -67,16 +65,8 @@ def _decimal(value: Any) -> str:
 
 
 def _timestamp(value: Any) -> str:
-    text: str = to_builtins(_moment(value))
+    text: str = to_builtins(types.timestamp_moment(value))
     return text
-
-
-def _moment(value: Any) -> datetime:
-    millis = types.timestamp_millis(value)
-    if type(value) is not str:
-        return moment(millis)
-    written = datetime.fromisoformat(value)
-    return written.astimezone(UTC) if written.tzinfo else written.replace(tzinfo=UTC)
 
 
 FITS: dict[ColumnType, Callable[[Any], Any]] = {
@@ -154,5 +144,5 @@ def comparand(kind: ColumnType, value: Any) -> Any:
     if value is None or (type(value) in values.NUMBERS and kind in ("INT", "BIGINT")):
         return value
     if kind == "TIMESTAMP":
-        return _moment(value)
+        return types.timestamp_moment(value)
     return _held(value) if kind == "DECIMAL" else FITS[kind](value)
