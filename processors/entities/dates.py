@@ -14,6 +14,7 @@ _TOKEN = re.compile(r"'(?P<quoted>[^']*)'|(?P<code>%-?.?)|(?P<word>[A-Za-z]+)|."
 _RUN = re.compile(r"UTC|GMT|(.)\1*")
 # What some library would read as codes, so it can't be taken for a word: `ww`, `Ymd`, `YmdHis`, or `Do` for "1st".
 _NO_WORD = re.compile(r"(?i:(.)\1*)|[yYMdDEHhmsSaATZ]+|Ymd.*|[DdMQWw]o")
+_FOREIGN = ("mon", "month", "mi", "dy", "am", "pm")  # SQL's codes
 _STRFTIME = frozenset("aAbBcCdDeFfgGhHIjklmMnpPrRsStTuUVwWxXyYzZ%")
 _LETTERS = {"yyyy": "%Y", "YYYY": "%Y", "yy": "%y", "YY": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%-m"}
 _LETTERS |= {"dd": "%d", "DD": "%d", "d": "%-d", "D": "%-d", "EEEE": "%A", "EEE": "%a", "a": "%p", "A": "%p"}
@@ -53,6 +54,8 @@ def read_pattern(pattern: str) -> tuple[Part, ...]:
             parts.append(_strftime(token["code"]))
         else:
             parts.append(token[0] if token["quoted"] is None else token["quoted"] or "'")
+    if not kinds and not has_strftime:
+        raise BadPattern("the date pattern has no code", f"use: {_KNOWN}")
     if "m" in kinds and kinds & set("yYdD") and not kinds & set("Hh"):
         raise BadPattern("`mm` in a date pattern is the minute", "write `MM` for the month")
     if _MONTH_AFTER_HOUR.search("".join(token[0] for token in tokens if token["quoted"] is None)):
@@ -69,6 +72,8 @@ def _codes_in(word: str, has_strftime: bool) -> list[str]:
     runs = [run[0] for run in _RUN.finditer(word)]
     if has_strftime:
         return runs if all(run in _LONG or run in ("T", "Z") for run in runs) else []
+    if word.lower() in _FOREIGN:
+        return [word]
     return runs if _NO_WORD.fullmatch(word) or _LONG.intersection(runs) else []
 
 
