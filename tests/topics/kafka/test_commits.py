@@ -240,17 +240,12 @@ def test_a_turn_that_was_begun_early_may_outlast_the_transaction_timeout(site):
     assert [keys_of(store) for store in pod.log.stores()] == [[b"rslow"], []]
 
 
-@pytest.mark.parametrize(("left", "begun", "orderly"), [(True, False, {0}), (False, False, set()), (True, True, set())])
-def test_a_pod_has_left_in_order_only_if_it_says_so_with_no_transaction_open(site, left, begun, orderly):
-    first = site.pod(partitions=1).ready()
-    if begun:
-        until(lambda: first.lease.begin(0))
-    if left:
-        first.lease.leave()
+def test_a_pod_that_closes_with_a_transaction_open_is_no_member_and_is_not_waited_for(site):
+    first = site.pod(partitions=1, transaction_timeout="10m").ready()
+    first.begin(0)
     first.close()
-    heir, polls = site.pod("other", partitions=1), []
-    until(lambda: polls.append(heir.poll()) or polls[-1].gained)
-    assert set(polls[-1].orderly) == orderly
+    heir = site.pod("other", partitions=1).ready()
+    assert heir.members == {heir.lease.name}
 
 
 def test_a_rebalance_ends_a_commit_that_was_only_begun(site):

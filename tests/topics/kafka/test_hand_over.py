@@ -5,13 +5,15 @@ from concurrent.futures import Future
 from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 from support.kafka import keys_of, put, to
 from support.logs import everything, until, values
 
 from sagastream.topics.kafka import takeover
+from sagastream.topics.kafka.group import Group
 from sagastream.topics.log import Aborted
-from sagastream.topics.names import EVENTS, INTENTS, OUTCOMES
+from sagastream.topics.names import EVENTS, INTENTS, OUTCOMES, SIGNALS
 
 
 def settle(shares, members):
@@ -114,3 +116,11 @@ def test_a_group_that_is_described_as_empty_is_asked_about_again(site, monkeypat
     )
     pod = site.pod().ready()
     assert (pod.members, lies) == ({pod.lease.name}, [])
+
+
+def test_a_partition_has_one_owner_even_if_its_topics_are_dealt_out_differently(site, monkeypatch):
+    assigned, strays = Group._assigned, [TopicPartition(site.name(SIGNALS), it) for it in (0, 1)]
+    monkeypatch.setattr(Group, "_assigned", lambda group, consumer, given: assigned(group, consumer, given + strays))
+    first, second = site.pod("first"), site.pod("second")
+    settle({first: 1, second: 1}, [first, second])
+    assert first.stores.keys() | second.stores.keys() == {0, 1}

@@ -60,11 +60,11 @@ def test_aborted_input_is_never_seen_and_the_offset_moves_past_it(site, monkeypa
 
 
 def test_the_horizon_waits_for_input_behind_an_open_transaction(site):
-    pod = site.pod().ready()
+    pod = site.pod(partitions=1).ready()
     stranger = site.open_transaction(OUTCOMES, b"k", b"aborted")
     pod.log.append([to(OUTCOMES, b"in time")])
     due = wall_clock()
-    pod.until(lambda: pod.lease.horizon(0, wall_clock()) < due <= pod.lease.horizon(1, wall_clock()))
+    pod.until(lambda: pod.lease.horizon(0, wall_clock()) < due and pod.lease.holdup(0) == (OUTCOMES, 0))
     for _ in range(10):
         pod.poll()
         assert pod.lease.horizon(0, wall_clock()) < due
@@ -72,6 +72,30 @@ def test_the_horizon_waits_for_input_behind_an_open_transaction(site):
     pod.until(lambda: pod.lease.horizon(0, wall_clock()) >= due)
     assert values(pod.records) == [b"in time"]
     assert pod.lease.horizon(0, due - 60_000) <= due - 60_000
+
+
+def test_the_horizon_waits_until_input_on_another_pods_partition_is_forwarded_and_handed_out(site):
+    pods = [site.pod("first"), site.pod("second")]
+    until(lambda: [pod.poll() and len(pod.stores) for pod in pods] == [1, 1])
+    owner, other = pods if 0 in pods[0].stores else reversed(pods)
+    owner.log.append([to(SIGNALS, b"misplaced", 1)])
+    due = wall_clock()
+    assert other.take(1) == [b"misplaced"]
+    owner.until(lambda: owner.lease.horizon(0, wall_clock()) < due and owner.lease.holdup(0) == (SIGNALS, 1))
+
+    other.lease.commit([to(SIGNALS, b"forwarded", 0)], {1: put()})
+    until(lambda: owner.lease.horizon(0, wall_clock()) < due and owner.lease.holdup(0) == (SIGNALS, 0))
+    owner.until(lambda: owner.lease.horizon(0, wall_clock()) >= due)
+    assert values(owner.records) == [b"forwarded"]
+
+
+def test_a_partition_has_caught_up_once_the_input_that_waited_for_it_is_handed_out(site):
+    site.log().append([to(SIGNALS, b"waiting", 0)])
+    pod = site.pod()
+    until(lambda: pod.poll(limit=0) and len(pod.stores) == 2 and pod.lease.caught_up(1))
+    assert not pod.lease.caught_up(0)
+    pod.until(lambda: pod.lease.caught_up(0))
+    assert values(pod.records) == [b"waiting"]
 
 
 def test_large_payloads_come_in_small_batches_and_only_those_are_committed(site):

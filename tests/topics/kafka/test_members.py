@@ -60,18 +60,22 @@ def test_after_a_rebalance_only_what_was_handed_out_is_suspect(site):
     assert suspects(gained, records) == [b"running"]
 
 
-@pytest.mark.parametrize("failed", [False, True])
-def test_a_member_that_fails_with_work_in_hand_has_not_left_in_order(site, failed):
+@pytest.mark.parametrize(
+    ("failed", "dealt_with", "orderly_from"), [(False, True, 0), (False, False, 1), (True, True, 1)]
+)
+def test_a_member_has_left_in_order_only_if_it_dealt_with_its_work(site, failed, dealt_with, orderly_from):
     log = site.log(partitions=1)
     log.append([to(TASKS, b"running")])
     first = log.join("workers", [TASKS])
     share(first, 1)
+    first.before_loss = lambda: dealt_with
     first.close({}, clean=False, failed=failed)
     heir, shares = log.join("workers", [TASKS]), []
     until(lambda: shares.append(heir.poll(0.02, 0)) or shares[-1].gained)
     heir.close({}, clean=True)
     assert shares[-1].gained == {(TASKS, 0): 1}
-    assert bool(shares[-1].orderly) is not failed
+    assert shares[-1].orderly == {(TASKS, 0): orderly_from}
+    assert set(shares[-1].members) == {heir.name}
 
 
 def test_the_offset_moves_past_a_marker_only_once_the_records_before_it_are_done(site):

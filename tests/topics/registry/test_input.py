@@ -14,7 +14,11 @@ from support.hosts import eventually
 from sagastream import App, Context, Unavailable
 from sagastream.dead_letters import list_dead_letters, replay
 from sagastream.probes import Health
+from sagastream.schemas.settings import Settings
+from sagastream.topics.log import Layout
+from sagastream.topics.memory import MemoryLog
 from sagastream.topics.registry.client import Registry
+from sagastream.topics.registry.lease import RegistryLease
 
 
 def record(name, /, **fields):
@@ -158,3 +162,22 @@ def test_an_outage_loses_nothing_and_the_pod_stays_alive(host, app, registry, st
     assert host.records("dead-letters") == []
     assert "input waits for its schema" in caplog.text
     assert "s3cret" not in caplog.text
+
+
+@pytest.mark.parametrize("handed_over", [False, True])
+def test_after_an_outage_a_pod_comes_back_under_a_new_name_unless_it_has_handed_over(
+    registry, monkeypatch, handed_over
+):
+    monkeypatch.setattr("sagastream.topics.registry.lease._RETRY_SECONDS", 0)
+    log = MemoryLog()
+    with contextlib.closing(RegistryLease(log, Layout("shop", Settings.load()), registry.url)) as lease:
+        assert list(lease.poll(0, 10, alert=False).members) == [name := lease.name]
+        log.append([("intents", 0, b"e", start(registry, "e"), None)])
+        registry.outage = 503
+        assert set(lease.poll(0, 10, alert=False).lost) == {0}
+        registry.outage = None
+        if handed_over:
+            lease.hand_over()
+        polls = [lease.poll(0, 10, alert=False) for _ in range(3)]
+        assert [list(poll.members) for poll in polls if poll.gained] == ([] if handed_over else [[lease.name]])
+        assert (lease.name == name) is handed_over
