@@ -4,7 +4,6 @@ While a broker is dying, an answer can come without an error and yet have gaps, 
 no answer, so callers only ever get whole ones.
 """
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -12,6 +11,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
+    Consumer,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -67,6 +67,7 @@ class Cluster:
         self._clients = clients
         self._timeout = layout.settings.call_timeout / 1000
         self._connection: _Connection | None = _Connection(clients)
+        self._onlookers: dict[str, Consumer] = {}
         self._lock = threading.Lock()
 
     def brokers(self) -> tuple[str, int]:
@@ -161,8 +162,15 @@ class Cluster:
         # By a consumer: the admin client's form of this request doesn't follow a coordinator that moves.
         def ask(admin: AdminClient, timeout: float) -> dict[Place, Committed]:
             asked = [TopicPartition(self._prefix + topic, partition) for topic, partition in places]
-            with contextlib.closing(self._clients.onlooker(self._prefix + group, stable=stable)) as consumer:
-                answers = consumer.committed(asked, timeout)
+            # One that has answered is kept, since deadlines ask many times a second.
+            idle = self._onlookers
+            consumer = (None if stable else idle.pop(group, None)) or self._clients.onlooker(
+                self._prefix + group, stable=stable
+            )
+            answers = consumer.committed(asked, timeout)
+            consumer.poll(0)  # or its log would pile up
+            if not stable:
+                idle[group] = consumer
             if set(answers) != set(asked):
                 raise _unanswered("some partitions are missing from the answer")
             found = {}
@@ -199,11 +207,11 @@ class Cluster:
     def reconnect(self) -> None:
         """A client goes on asking former leaders and coordinators, and a new one is cheap."""
         with self._lock:
-            self._connection = self._connection and _Connection(self._clients)
+            self._connection, self._onlookers = self._connection and _Connection(self._clients), {}
 
     def close(self) -> None:
         with self._lock:
-            self._connection = None  # the client has no `close`, and ends with its last reference
+            self._connection, self._onlookers = None, {}  # the clients end with their last references
 
     def _ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
         deadline = time.monotonic() + self._timeout

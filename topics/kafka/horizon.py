@@ -22,11 +22,12 @@ class _Probe:
     A pod forwards a misplaced record in the transaction that commits its offset, so the group's offsets tell.
     """
 
-    def __init__(self, catalog: Catalog, partitions: Collection[int], at: int) -> None:
+    def __init__(self, catalog: Catalog, partitions: Collection[int], committed: Offsets, at: int) -> None:
         self.at = at
         self.partitions = partitions
         self.waits_for: Place | None = None
         self._catalog = catalog
+        self._committed = committed  # the pod's own, which it goes on updating
         self._cancelled = threading.Event()
         self._ends: Offsets = {}
         self.errand = Errand(self._run)
@@ -37,8 +38,10 @@ class _Probe:
             ends = self._ends = self._ends or cluster.ends(inputs_of(range(partitions)))
             unread, pause = [place for place, end in ends.items() if end], _SHORTEST_PAUSE
             while unread:
-                read = cluster.committed(plan.PODS, unread, stable=False)
-                unread = [place for place in unread if place not in read or read[place].offset < ends[place]]
+                others = [place for place in unread if place not in self._committed]
+                noted = cluster.committed(plan.PODS, others, stable=False) if others else {}
+                read = {place: it.offset for place, it in noted.items()} | self._committed
+                unread = [place for place in unread if read.get(place, 0) < ends[place]]
                 self.waits_for = unread[0] if unread else None
                 if unread and self._cancelled.wait(pause):
                     return {}
@@ -77,14 +80,14 @@ class Horizons:
         positions = self._feed.positions(inputs_of([partition]))
         return next((place for place, position in positions.items() if position < ends[place]), None)
 
-    def of(self, partition: int, owned: Collection[int], now: int) -> int:
+    def of(self, partition: int, owned: Collection[int], committed: Offsets, now: int) -> int:
         self._collect_probe()
         if partition in self._goals and self._short_of(self._goals[partition][1], partition) is None:
             self._reached[partition] = self._goals.pop(partition)[0]
         if self._reached.get(partition, 0) > now:  # the clock stepped back, so that time is still to come
             del self._reached[partition]
         if partition not in self._goals and self._probe is None and time.monotonic() >= self._next_probe:
-            self._probe = _Probe(self._catalog, list(owned), now)
+            self._probe = _Probe(self._catalog, list(owned), committed, now)
             self._next_probe = time.monotonic() + _PROBE_EVERY_SECONDS
         return self._reached.get(partition, 0)
 

@@ -231,7 +231,7 @@ class KafkaLease:
         return self._horizons.holdup(partition)
 
     def horizon(self, partition: int, now: int) -> int:
-        return self._horizons.of(partition, self._ready, now) if partition in self._ready else 0
+        return self._horizons.of(partition, self._ready, self._committed, now) if partition in self._ready else 0
 
     def expects(self, partition: int) -> bool:
         return self._group.places is None or partition in self._succession.waiting
