@@ -21,6 +21,7 @@ from sagastream.processors.tx import to_json
 from sagastream.schemas.durations import moment
 from sagastream.schemas.messages import NULL
 from sagastream.schemas.runs import HistoryEntry, RunInfo, RunPage
+from sagastream.schemas.values.notes import ordinary
 
 _SHOWN_BYTES = 1_024
 _PAGE_BYTES = 256 << 10
@@ -110,4 +111,4 @@ def _effect(step: Undoable) -> str | None:
 
 
 def _shown(value: bytes | None) -> msgspec.Raw | None:
-    return msgspec.Raw(value) if value and len(value) <= _SHOWN_BYTES else None
+    return msgspec.Raw(ordinary(value)) if value and len(value) <= _SHOWN_BYTES else None

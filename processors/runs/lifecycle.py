@@ -16,6 +16,7 @@ from sagastream.schemas.intents import stored_as_input
 from sagastream.schemas.limits import check_name, check_payload, check_tags, tag_texts
 from sagastream.schemas.messages import RunEnded, Start
 from sagastream.schemas.runs import Ending
+from sagastream.schemas.values.notes import ordinary
 
 _MOST_WATCHERS = 100  # a client that is pushed out asks again
 _MOST_ENTITIES = 200
@@ -134,7 +135,7 @@ def finish(run: Run) -> None:
     head.ended, run.republish = head.clock, True
     payload: dict[str, object] = {"workflow": head.workflow, "unresolved": list(head.unresolved or ())}
     if head.result is not None:
-        payload["result"] = msgspec.Raw(head.result)
+        payload["result"] = msgspec.Raw(ordinary(head.result))
     else:
         payload["error"] = brief(head.error)
     run.emit(f"run.{head.closing}", payload)
@@ -176,7 +177,7 @@ def _for_rules(run: Run, value: msgspec.Raw) -> msgspec.Raw:
     """A decimal is stored as text, and only the workflow's return type tells it from other text."""
     workflow = run.catalog.workflows.get(run.head.workflow, {}).get(run.head.version)
     if workflow is None or not run.head.result:
-        return value
+        return msgspec.Raw(ordinary(bytes(value)))
     return msgspec.Raw(stored_as_input(run.head.result, workflow.signature.result))
 
 

@@ -4,6 +4,7 @@ from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import ChildRecord, Undoable
 from sagastream.processors.tx import to_json
 from sagastream.schemas.intents import stored_as_input
+from sagastream.schemas.values.notes import ordinary
 
 
 def of(run: Run, step: Undoable, *, blind: bool) -> tuple[bytes, list[str] | None]:
@@ -21,9 +22,11 @@ def of(run: Run, step: Undoable, *, blind: bool) -> tuple[bytes, list[str] | Non
 def _result_for(run: Run, step: Undoable, undo: str, name: str) -> bytes:
     """A decimal is stored as text, which a numeric input refuses. Only the step's return type tells it from text."""
     catalog, result = run.catalog, run.result_of(step)
-    if (intent := catalog.entities.actions.get(undo)) is None or intent.inputs.takes(name, result):
+    if (intent := catalog.entities.actions.get(undo)) is None:
         return result
+    if intent.inputs.takes(name, plain := ordinary(result)):
+        return plain
     is_child = isinstance(step, ChildRecord)
     sources = catalog.workflows.get(step.name, {}).values() if is_child else [catalog.actions.get(step.name)]
     forms = {stored_as_input(result, source.signature.result) for source in sources if source is not None}
-    return forms.pop() if len(forms) == 1 else result
+    return forms.pop() if len(forms) == 1 else plain

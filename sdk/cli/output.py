@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from sagastream.logs import printable
-from sagastream.schemas.payloads import ANY
+from sagastream.schemas.payloads import codec
 
 _COLOURS = {
     "green": ("completed", "accepted", "applied", "resolved"),
@@ -28,7 +28,7 @@ _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
 _PIPE_WIDTH = 10_000  # so that grep finds whole ids and messages
 _LEFT_RAW_BY_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
-_encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(ANY.encode(value))).encode
+_encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(codec(object).encode(value))).encode
 
 
 def say(*parts: RenderableType, error: bool = False) -> None:

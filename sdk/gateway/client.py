@@ -9,6 +9,7 @@ from sagastream.operations.effects import Deadline, Operation
 from sagastream.operations.runs import RunRef, ending
 from sagastream.schemas.errors import Failure, decode_failure
 from sagastream.schemas.messages import NULL
+from sagastream.schemas.values.notes import ordinary
 
 
 class Outcome(Struct):
@@ -34,7 +35,7 @@ class GatewayClient(AsyncClient):
             if ended is None:
                 outcomes.append(Outcome(run.id))
             elif ended.status == "completed":
-                outcomes.append(Outcome(run.id, ended.status, ended.value))
+                outcomes.append(Outcome(run.id, ended.status, Raw(ordinary(bytes(ended.value)))))
             else:
                 outcomes.append(Outcome(run.id, ended.status, error=decode_failure(ended.value)))
         return outcomes

@@ -23,6 +23,7 @@ from sagastream.schemas.limits import check_name
 from sagastream.schemas.messages import Cancel, ReadRun, Resolve, Resume, Signal, Watch
 from sagastream.schemas.payloads import ANY, Codec
 from sagastream.schemas.runs import Ending, RunInfo, RunPage
+from sagastream.schemas.values.notes import ordinary
 from sagastream.session import Session
 from sagastream.topics.calls import Answer
 
@@ -104,7 +105,10 @@ def info(session: Session, run: RunRef) -> Operation[RunInfo]:
 
 def verbatim_info(session: Session, run: RunRef) -> Operation[RunInfo]:
     """With the result and every fraction as `Raw`, for a caller that hands them on as JSON."""
-    return _read(session, run, _verbatim_page)
+    found = yield from _read(session, run, _verbatim_page)
+    if found.status == "completed":
+        found.result = msgspec.Raw(ordinary(bytes(found.result)))
+    return found
 
 
 def _read(session: Session, run: RunRef, decode: Callable[[bytes], RunPage]) -> Operation[RunInfo]:
