@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import rocksdict
 
 from sagastream.schemas.errors import Halted
+from sagastream.state.library import library
 
 _BLOCK_CACHE_BYTES = 64 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
 
 
-def _write_options(sync: bool, journal: bool) -> rocksdict.WriteOptions:
-    options = rocksdict.WriteOptions()
+def _write_options(rocks: Any, sync: bool, journal: bool) -> rocksdict.WriteOptions:
+    options: rocksdict.WriteOptions = rocks.WriteOptions()
     options.sync = sync
     options.disable_wal = not journal  # type: ignore[assignment, method-assign]  # its stub is wrong
     return options
@@ -25,29 +27,30 @@ class Database:
         With `sync`, a write is on disk when it returns. Without `journal`, a crash may lose the latest writes, whole.
         """
         self.corrupt = False
-        table = rocksdict.BlockBasedOptions()
-        table.set_block_cache(rocksdict.Cache(_BLOCK_CACHE_BYTES))
+        self._rocks = rocks = library(folder)
+        table = rocks.BlockBasedOptions()
+        table.set_block_cache(rocks.Cache(_BLOCK_CACHE_BYTES))
         table.set_bloom_filter(10, False)  # every start looks up an id that isn't there
-        options = rocksdict.Options(raw_mode=True)
+        options = rocks.Options(raw_mode=True)
         options.create_if_missing(True)
         options.set_block_based_table_factory(table)
         options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-        options.set_compression_type(rocksdict.DBCompressionType.lz4())
+        options.set_compression_type(rocks.DBCompressionType.lz4())
         options.set_keep_log_file_num(2)
         self._folder = folder
-        self._usual, self._unsynced = _write_options(sync, journal), _write_options(False, journal)
+        self._usual, self._unsynced = _write_options(rocks, sync, journal), _write_options(rocks, False, journal)
         try:
-            self._db = rocksdict.Rdict(str(folder), options)
+            self._db: rocksdict.Rdict = rocks.Rdict(str(folder), options)
         except Exception as error:  # rocksdict has no exception classes
             raise Halted(f"can't open the RocksDB tables in {folder}: {error}") from error
 
     def store(self, prefix: bytes) -> "RocksStore":
         """No prefix may be the start of another."""
-        return RocksStore(self._db, prefix, self._failed)
+        return RocksStore(self._rocks, self._db, prefix, self._failed)
 
     def write(self, parts: Iterable[tuple[bytes, Mapping[bytes, bytes | None]]], *, sync_later: bool = False) -> None:
         """Writes the rows of each prefix, all or none. With `sync_later`, `sync` or a later write puts them on disk."""
-        batch = rocksdict.WriteBatch(raw_mode=True)
+        batch = self._rocks.WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for prefix, rows in parts:
             for key, value in rows.items():
@@ -65,7 +68,7 @@ class Database:
             raise self._failed("write to", error) from error
 
     def delete_range(self, start: bytes, stop: bytes) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
+        batch = self._rocks.WriteBatch(raw_mode=True)
         batch.delete_range(start, stop)
         self._apply(batch, self._usual)
 
@@ -90,7 +93,10 @@ class Database:
 class RocksStore:
     """A read that fails raises `Halted`, so that it is never taken for a missing record or a bad message."""
 
-    def __init__(self, db: rocksdict.Rdict, prefix: bytes, failed: Callable[[str, Exception], Halted]) -> None:
+    def __init__(
+        self, rocks: Any, db: rocksdict.Rdict, prefix: bytes, failed: Callable[[str, Exception], Halted]
+    ) -> None:
+        self._rocks = rocks
         self._db = db
         self._prefix = prefix
         self._failed = failed
@@ -105,7 +111,7 @@ class RocksStore:
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         # Without a bound, the end of a scan would step over every deleted key that follows it.
         # The iterator only borrows the bound's bytes, so `options` must live as long as it does.
-        options = rocksdict.ReadOptions()
+        options = self._rocks.ReadOptions()
         options.set_iterate_upper_bound(self._prefix + stop)
         skip = len(self._prefix)
         try:

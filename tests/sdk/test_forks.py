@@ -137,3 +137,25 @@ def test_a_child_that_exits_through_its_parents_with_block_leaves_the_parent_wor
             print(client.start(job, 2).result(60))
     """
     assert printed(program, app_name, url) == ["2", "4"]
+
+
+@pytest.mark.parametrize("early", [True, False], ids=["before the fork", "after it"])
+def test_a_child_takes_over_the_folder_that_its_parent_closes(app_name, tmp_path, early):
+    program = f"""
+        client = sagastream.connect(app, url)
+        print(client.start(job, 1).result(60))
+        if {early}:
+            client.close()
+        closed, closing = os.pipe()
+        if not (child := fork()):
+            with sagastream.connect(app, url) as own:
+                os.read(closed, 1)
+                print(own.start(job, 2).result(60))
+            sys.exit(0)
+        client.close()
+        os.write(closing, b".")
+        wait(child)
+        with sagastream.connect(app, url) as client:
+            print(len(client.runs(status="completed")))
+    """
+    assert printed(program, app_name, str(tmp_path)) == ["2", "4", "2"]
