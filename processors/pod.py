@@ -217,7 +217,8 @@ class Pod:
     def drain(self) -> None:
         """Hands the partitions over, and starts nothing more. Further turns pass on the outcomes of running actions."""
         self.draining, self.slots.queues = True, ()
-        self._lease.hand_over()
+        if self._runner.busy():  # else leaving hands them over, in one rebalance instead of two
+            self._lease.hand_over()
 
     def abandon(self) -> None:
         """Has the next turn tell their runs of the actions that are still running, so that they count as no crash."""

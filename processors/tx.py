@@ -34,7 +34,7 @@ S = TypeVar("S", bound=Stored)
 _pack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
 
-BUDGET_BYTES = 48 << 20
+BUDGET_BYTES = 32 << 20
 _OBJECT_BYTES = 1_000  # what a decoded record takes beyond its encoded size, roughly
 _FRAME_BYTES = 1_000  # left for the changelog's framing and Kafka's own
 _SPEC_VERSION = ("ce_specversion", b"1.0")

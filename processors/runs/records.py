@@ -92,7 +92,6 @@ class Head(Stored, array_like=True, omit_defaults=True):
     carried: tuple[int, ...] = ()  # the latest of the unsettled steps from before `continue_as_new`
     entities: tuple[tuple[str, str], ...] = ()  # entity and token of each `RunEnded` that is owed
     cursor_attempt: int = 0  # which attempt of the step at `cursor` the undos have come down to
-    has_values: bool = False  # some step has had a value moved to a record of its own
     carried_pages: int = 0
     settling: int = 0  # how many of the unresolved steps will clear by themselves
     stopped: int = 0  # since when its clock has stood still

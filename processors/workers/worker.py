@@ -80,7 +80,8 @@ class Worker:
             self._drain()
 
     def _drain(self) -> None:
-        self._inbox.hand_over()
+        if self._running:  # else leaving hands the partitions over, in one rebalance instead of two
+            self._inbox.hand_over()
         began = time.monotonic()
         while self._running or self._inbox.unsent or (self._claims and time.monotonic() - began < _CLAIM_DRAIN_SECONDS):
             if time.monotonic() - began >= self._settings.drain_timeout / 1000:

@@ -78,7 +78,8 @@ def poller(size, with_undo):
     rig = trickling()
     rig.start(polls, laps=size, with_undo=with_undo)
     info = rig.info()
-    assert (info.status, len(info.unresolved)) == ("completed", size if with_undo else 1)
+    assert info.status == "completed"
+    assert rig.pod.owned[0].runs.find("run").head.unresolved == ({"unanswered": size} if with_undo else {"unstorable": 1})
     return rig
 
 

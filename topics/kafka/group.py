@@ -1,5 +1,6 @@
 """Membership of a consumer group. It fetches nothing, so records flow only once their owner is ready for them."""
 
+import contextlib
 import time
 from collections.abc import Callable, Collection, Mapping
 
@@ -124,5 +125,10 @@ class Group:
         return True
 
     def close(self) -> None:
+        """librdkafka can hang for good, with the interpreter's lock held, if it closes while a callback is due."""
         self._closing = True
+        with contextlib.suppress(KafkaException):
+            self._consumer.consume(100, 0)
+            self._consumer.unsubscribe()
+            self._consumer.consume(100, 0)
         self._consumer.close()

@@ -28,13 +28,21 @@ def mismatches(cli):
 def test_code_that_would_block_a_live_run_is_named(cli, shop, old, new, step, reason):
     cli("start", "approved", '{"amount": 3}', "--id", "live")
     cli("start", "echo", '{"value": "finished"}')
-    assert cli.json("check", "--replay")["replay"] == {"checked": 1, "mismatches": []}
+    assert cli.json("check", "--replay")["replay"] == {"checked": 1, "mismatches": [], "warnings": []}
     shop.edit(old, new)
     ((run, found_step, found_reason),) = mismatches(cli)
     assert (run, found_step) == ("live", step) and reason in found_reason
     assert reason in cli("check", "--replay", code=1).stdout
     assert [run["run_id"] for run in cli.json("list", "--status", "waiting")] == ["live"]
     assert shop.calls() == ["charge"]
+
+
+def test_a_step_whose_arguments_have_changed_is_a_warning(cli, shop):
+    cli("start", "approved", '{"amount": 3}', "--id", "live")
+    shop.edit(CHARGE, CHARGE.replace("amount", "amount + 1"))
+    [warning] = cli.json("check", "--replay")["replay"]["warnings"]
+    assert (warning["run_id"], warning["step"]) == ("live", "charge")
+    assert "step 1 is now called with other arguments" in cli("check", "--replay").stderr
 
 
 def test_the_undos_of_a_finished_run_with_unresolved_steps_are_checked(cli, shop):
