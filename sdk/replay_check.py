@@ -8,8 +8,8 @@ import msgspec
 
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.runs import coroutines, undo_arguments
-from sagastream.processors.runs.execution import Blocked, Execution, Returned
 from sagastream.processors.runs.guard import start_watchdog
+from sagastream.processors.runs.invocation import Blocked, Invocation, Returned
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import COMPLETED, ActionRecord, ChildRecord, Step, Undoable
 from sagastream.processors.slots import Slots
@@ -37,7 +37,7 @@ class Findings(msgspec.Struct):
     warnings: list[Mismatch] = msgspec.field(default_factory=list)  # steps that this code calls with other arguments
 
 
-class _Rehearsal(Execution):
+class _Rehearsal(Invocation):
     """Ends where the history does, before a side effect or a step that is new."""
 
     __slots__ = ()
@@ -73,10 +73,10 @@ def check_replay(catalog: Catalog, settings: Settings, log: Log) -> Findings:
 def _rehearse(run: Run, findings: Findings) -> None:
     verdict: object = coroutines.begin(run, _Rehearsal)
     changed: Sequence[Step] = ()
-    if isinstance(execution := verdict, Execution):
-        verdict = execution.resume(run) if run.head.reached > run.head.first else None
-        execution.close()
-        changed = execution.differences.steps if execution.differences else ()
+    if isinstance(invocation := verdict, Invocation):
+        verdict = invocation.resume(run) if run.head.reached > run.head.first else None
+        invocation.close()
+        changed = invocation.differences.steps if invocation.differences else ()
     if isinstance(verdict, Blocked):
         findings.mismatches.append(Mismatch(run.id, run.head.workflow, verdict.why.step, verdict.why.message))
     elif run.head.misfit is not None:

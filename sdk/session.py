@@ -133,7 +133,7 @@ class Session:
         from sagastream.processors.downstream.warehouses.queries import Queries
 
         with self._lock:
-            names = tuple(table.name for table in tables)
+            names = tuple(map(repr, tables))  # a deploy in a sandbox may keep a name and change the rest
             if names not in self._queries:
                 self._queries[names] = Queries(self.log, self.name, tables, self.settings.warehouse, self._cache)
             return self._queries[names]

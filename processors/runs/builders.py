@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NoReturn, ParamSpec, Self, TypeVar, o
 from sagastream.processors.catalog import Action, ClosePolicy, FailurePolicy, Workflow, one_of
 from sagastream.processors.runs import actions, children, digests, parallel
 from sagastream.processors.runs.definitions import definition_of
-from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
+from sagastream.processors.runs.invocation import SUSPEND, Awaited, Blocked, Invocation
 from sagastream.processors.runs.retries import Gate, exception_for
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import (
@@ -58,13 +58,13 @@ class Builder(Awaited, Generic[R_co]):
     _fallback: Any = None
     gate: Gate | None = None
 
-    def __init__(self, execution: Execution, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._execution = execution
-        self._definition = definition = definition_of(execution, function, self._defined_as)
+    def __init__(self, invocation: Invocation, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._invocation = invocation
+        self._definition = definition = definition_of(invocation, function, self._defined_as)
         self._args = args
         self._kwargs = kwargs
-        self._group = execution.group
-        execution.unawaited[id(self)] = definition.call
+        self._group = invocation.group
+        invocation.unawaited[id(self)] = definition.call
 
     def compensate_with(self, function: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> Self:
         """The action that undoes this step in a rollback. `RESULT` as an argument stands for this step's result."""
@@ -99,45 +99,45 @@ class Builder(Awaited, Generic[R_co]):
             raise UsageError(f"`only` lists exception classes, as in only=[TimeoutError]; got {only!r}")
         if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
             raise UsageError(f"max_retries is None or a whole number from 0; got {max_retries!r}")
-        check_name(self._execution.run.tx.settings, "a signal's name", name)
+        check_name(self._invocation.run.tx.settings, "a signal's name", name)
         most = UNLIMITED if max_retries is None else max_retries
         self.gate = Gate(name, most, None if wait is None else millis(wait), classes, when)
         return self
 
     def __await__(self) -> Generator[Any, None, R_co]:
-        execution = self._execution
+        invocation = self._invocation
         step = self.declare()
         number = step.number
         while not step.final:
             yield SUSPEND
-            step = execution.run.step(number, Undoable)
+            step = invocation.run.step(number, Undoable)
         return self.value(step)
 
     def prepare(self) -> None:
         """Raises for a mistake in the calling code, before anything is recorded."""
-        execution = self._execution
-        execution.check_alive()
-        if id(self) not in execution.unawaited:
+        invocation = self._invocation
+        invocation.check_alive()
+        if id(self) not in invocation.unawaited:
             raise UsageError(f"{self._definition.call} was awaited twice: keep its result, or make the call again")
         if self._on_failure and self._undo is None:
             raise UsageError(
                 f"{self._definition.call} has compensate_on_failure() but no undo: add .compensate_with(...)"
             )
-        if self._undo is not None and not execution.replaying:
-            definition_of(execution, self._undo[0], Action)
+        if self._undo is not None and not invocation.replaying:
+            definition_of(invocation, self._undo[0], Action)
 
     def declare(self, block: int = 0) -> Undoable:
         """Takes the recorded step, or records and launches a new one."""
         self.prepare()
-        execution = self._execution
-        del execution.unawaited[id(self)]
-        step = execution.recorded(_RECORDS[self._definition.kind], self._definition.name)
+        invocation = self._invocation
+        del invocation.unawaited[id(self)]
+        step = invocation.recorded(_RECORDS[self._definition.kind], self._definition.name)
         if step is None:
             step = self._record(block)
         elif step.digest:
             self._compare_arguments(step)
         if step.retries is not None and not step.final:
-            execution.gated[step.number] = self
+            invocation.gated[step.number] = self
         return step
 
     def _encode(self) -> bytes:
@@ -145,21 +145,21 @@ class Builder(Awaited, Generic[R_co]):
         return signature.encode(signature.bind(self._args, self._kwargs))
 
     def _record(self, block: int) -> Undoable:
-        execution, definition = self._execution, self._definition
-        run, kind = execution.run, _RECORDS[definition.kind]
+        invocation, definition = self._invocation, self._definition
+        run, kind = invocation.run, _RECORDS[definition.kind]
         try:
             args = check_payload(run.tx.settings, "the arguments", self._encode())
             undo = None if self._undo is None else self._plan_undo(*self._undo, self._group.level or block)
             self._check(run)
         except Refusal as error:  # recorded, so that a replay takes the same branch
-            step = execution.record(kind, definition.name)
+            step = invocation.record(kind, definition.name)
             step.block, step.tolerated = block, self._tolerated
             run.end(step, FAILED, Failure.of(error))
             return step
         digest = digests.digest(args)
-        if execution.differences and (other := execution.differences.repeated_by(kind.kind, definition.name, digest)):
-            self._reordered(other, execution.position)
-        step = execution.record(kind, definition.name, len(args) + len(undo.args) if undo else len(args))
+        if invocation.differences and (other := invocation.differences.repeated_by(kind.kind, definition.name, digest)):
+            self._reordered(other, invocation.position)
+        step = invocation.record(kind, definition.name, len(args) + len(undo.args) if undo else len(args))
         step.args, step.digest, step.undo, step.block, step.tolerated = args, digest, undo, block, self._tolerated
         if self.gate is not None and self.gate.max_retries:
             step.retries = Retries(self.gate.max_retries)
@@ -169,16 +169,16 @@ class Builder(Awaited, Generic[R_co]):
         return step
 
     def _compare_arguments(self, step: Undoable) -> None:
-        execution = self._execution
+        invocation = self._invocation
         try:
             args = self._encode()
         except Refusal:
             return
-        if (witness := execution.run.catalog.witness) is not None:
-            self._insist_on(witness.setdefault((execution.run.head.incarnation, step.number), args), args, step)
+        if (witness := invocation.run.catalog.witness) is not None:
+            self._insist_on(witness.setdefault((invocation.run.head.incarnation, step.number), args), args, step)
         if (digest := digests.digest(args)) != step.digest:
-            execution.differences = execution.differences or digests.Differences()
-            if other := execution.differences.add(step, digest):
+            invocation.differences = invocation.differences or digests.Differences()
+            if other := invocation.differences.add(step, digest):
                 self._reordered(other, step.number)
 
     def _insist_on(self, before: bytes, args: bytes, step: Undoable) -> None:
@@ -197,10 +197,10 @@ class Builder(Awaited, Generic[R_co]):
         )
 
     def _diverged(self, message: str) -> NoReturn:
-        self._execution.stop(Blocked(Failure("NonDeterminism", message, step=self._definition.name)))
+        self._invocation.stop(Blocked(Failure("NonDeterminism", message, step=self._definition.name)))
 
     def _plan_undo(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any], level: int) -> Undo:
-        action = definition_of(self._execution, function, Action)
+        action = definition_of(self._invocation, function, Action)
         values = action.signature.bind(args, kwargs)
         result_as = tuple([name for name, value in values.items() if value is RESULT])
         if len(result_as) > _MOST_RESULTS:
@@ -208,7 +208,7 @@ class Builder(Awaited, Generic[R_co]):
         for name in result_as:
             del values[name]
         data = action.signature.encode(values, result_as)
-        check_payload(self._execution.run.tx.settings, "the undo's arguments", data)
+        check_payload(self._invocation.run.tx.settings, "the undo's arguments", data)
         halts = (self._on_compensation_failure or self._group.on_compensation_failure) == "stop"
         return Undo(action.name, data, result_as, halts, self._on_failure, level)
 
@@ -223,14 +223,14 @@ class Builder(Awaited, Generic[R_co]):
 
     def value(self, declared: Undoable) -> R_co:
         """What the settled step returns or raises."""
-        execution = self._execution
-        step = declared if declared.final == declared.number else execution.run.step(declared.final, Undoable)
-        if execution.gated:
-            execution.gated.pop(declared.number, None)
+        invocation = self._invocation
+        step = declared if declared.final == declared.number else invocation.run.step(declared.final, Undoable)
+        if invocation.gated:
+            invocation.gated.pop(declared.number, None)
         if step.state == COMPLETED:
-            result: R_co = execution.decode(step, self._definition.signature.result)
+            result: R_co = invocation.decode(step, self._definition.signature.result)
         else:
-            execution.check_bytes()  # a step can fail without any wait
+            invocation.check_bytes()  # a step can fail without any wait
             if parallel.raises(step):
                 raise exception_for(step)
             result = self._fallback
@@ -272,7 +272,7 @@ class ChildStep(Builder[R_co]):
 
     def with_id(self, id: str) -> Self:
         """Names the child run. Its retries on signals are `<id>.2`, `<id>.3` and so on."""
-        self._id = check_name(self._execution.run.tx.settings, "a child's id", id)
+        self._id = check_name(self._invocation.run.tx.settings, "a child's id", id)
         return self
 
     def with_tags(self, tags: Mapping[str, TagValue]) -> Self:
@@ -297,8 +297,8 @@ class ChildStep(Builder[R_co]):
         self._started = True
         step = self.declare()
         assert isinstance(step, ChildRecord)
-        self._execution.check_bytes()
-        return Handle(self._execution, step, self.value)
+        self._invocation.check_bytes()
+        return Handle(self._invocation, step, self.value)
 
     def _check(self, run: Run) -> None:
         if (depth := children.depth(run) + 1) > run.tx.settings.max_child_depth:

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 
 from sagastream.processors.runs.context import Context
-from sagastream.processors.runs.execution import Blocked, Execution, Verdict
 from sagastream.processors.runs.guard import start_watchdog
+from sagastream.processors.runs.invocation import Blocked, Invocation, Verdict
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import StartRecord
 from sagastream.processors.tx import Tx
@@ -15,42 +15,42 @@ class Coroutines:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._bytes = 0
-        self._live: OrderedDict[str, Execution] = OrderedDict()  # least recently resumed first
+        self._live: OrderedDict[str, Invocation] = OrderedDict()  # least recently resumed first
         start_watchdog()
 
     def resume(self, run: Run) -> Verdict | None:
-        execution = self._live.pop(run.id, None)
-        if execution is not None:
-            self._bytes -= execution.weight
-            if execution.stamp != run.head.stamp:  # it ran ahead in a message that was discarded
-                execution.close()
-                execution = None
-        if execution is None:
+        invocation = self._live.pop(run.id, None)
+        if invocation is not None:
+            self._bytes -= invocation.weight
+            if invocation.stamp != run.head.stamp:  # it ran ahead in a message that was discarded
+                invocation.close()
+                invocation = None
+        if invocation is None:
             begun = begin(run)
             if isinstance(begun, Blocked):
                 return begun
-            execution = begun
-        verdict = execution.resume(run)
+            invocation = begun
+        verdict = invocation.resume(run)
         if verdict is None:
-            self._live[run.id] = execution
-            self._bytes += execution.weight
+            self._live[run.id] = invocation
+            self._bytes += invocation.weight
             # The latest stays even if it is heavier than the whole cache, or each of its steps would be a replay.
             while self._bytes > self._most_bytes and len(self._live) > bool(self._most_bytes):
                 self.evict(next(iter(self._live)))
         return verdict
 
     def evict(self, run_id: str) -> None:
-        if (execution := self._live.pop(run_id, None)) is not None:
-            self._bytes -= execution.weight
-            execution.close()
+        if (invocation := self._live.pop(run_id, None)) is not None:
+            self._bytes -= invocation.weight
+            invocation.close()
 
     def drop(self, tx: Tx) -> None:
         """Evicts the runs of one partition."""
-        for run_id in [run_id for run_id, execution in self._live.items() if execution.run.tx is tx]:
+        for run_id in [run_id for run_id, invocation in self._live.items() if invocation.run.tx is tx]:
             self.evict(run_id)
 
 
-def begin(run: Run, kind: type[Execution] = Execution) -> Execution | Blocked:
+def begin(run: Run, kind: type[Invocation] = Invocation) -> Invocation | Blocked:
     head = run.head
     workflow = run.catalog.workflows.get(head.workflow, {}).get(head.version)
     if workflow is None:
@@ -60,10 +60,10 @@ def begin(run: Run, kind: type[Execution] = Execution) -> Execution | Blocked:
         values = workflow.signature.decode(args)
     except (Refusal, UsageError) as error:
         return Blocked(Failure("UndecodableValue", f"the run's recorded arguments don't fit the code: {error}"))
-    execution = kind(run, workflow)
-    execution.weight += len(args)
-    execution.coroutine = workflow.signature.call(workflow.function, values, Context(execution))
-    return execution
+    invocation = kind(run, workflow)
+    invocation.weight += len(args)
+    invocation.coroutine = workflow.signature.call(workflow.function, values, Context(invocation))
+    return invocation
 
 
 def _missing(run: Run) -> str:

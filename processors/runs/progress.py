@@ -2,8 +2,8 @@
 
 from sagastream.processors.runs import clock, lifecycle, listing, parallel, reports, retries, rollback, undos
 from sagastream.processors.runs.coroutines import Coroutines
-from sagastream.processors.runs.execution import Blocked, Continued, Raised, Returned, Verdict
 from sagastream.processors.runs.executions import LOST, MAY_HAVE_ACTED
+from sagastream.processors.runs.invocation import Blocked, Continued, Raised, Returned, Verdict
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.runs.steps import (
     COMPLETED,

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from sagastream.processors.runs.execution import Blocked, Execution
+from sagastream.processors.runs.invocation import Blocked, Invocation
 from sagastream.processors.runs.retries import exception_for
 from sagastream.processors.runs.steps import COMPLETED, FAILED, ValueRecord
 from sagastream.schemas.errors import Failure, UsageError
@@ -18,24 +18,24 @@ _JSON_TYPES = (type(None), bool, int, str, list, dict)
 _UNANNOTATED = codec(Any)
 
 
-def recorded_value(execution: Execution, name: str, compute: Callable[[], object]) -> Any:
+def recorded_value(invocation: Invocation, name: str, compute: Callable[[], object]) -> Any:
     """The value has the type that `compute` is annotated with, else the one that it had the first time."""
     annotation = typing.get_type_hints(compute).get("return") if inspect.isroutine(compute) else None
-    step = execution.recorded(ValueRecord, name) or _record(execution, name, compute, annotation)
+    step = invocation.recorded(ValueRecord, name) or _record(invocation, name, compute, annotation)
     if step.state == FAILED:
         raise exception_for(step)
     if annotation is None and step.class_name is not None:
         annotation = _class_named(step.class_name)
         if annotation is None:
             message = f"the value recorded at step {step.number} is a {step.class_name}, which this code doesn't have"
-            execution.stop(Blocked(Failure("UndecodableValue", message, step=name)))
-    return execution.decode(step, _codec(annotation))
+            invocation.stop(Blocked(Failure("UndecodableValue", message, step=name)))
+    return invocation.decode(step, _codec(annotation))
 
 
-def _record(execution: Execution, name: str, compute: Callable[[], object], annotation: Any) -> ValueRecord:
-    run = execution.run
+def _record(invocation: Invocation, name: str, compute: Callable[[], object], annotation: Any) -> ValueRecord:
+    run = invocation.run
     class_name = None
-    execution.busy = True
+    invocation.busy = True
     try:
         value = compute()
         if annotation is None and type(value) not in _JSON_TYPES:
@@ -50,15 +50,15 @@ def _record(execution: Execution, name: str, compute: Callable[[], object], anno
     except Exception as error:  # recorded too, so that a replay takes the same branch
         result = Failure.of(error)
     finally:
-        execution.busy = False
-    step = execution.record(ValueRecord, name)
+        invocation.busy = False
+    step = invocation.record(ValueRecord, name)
     if isinstance(result, Failure):
         run.end(step, FAILED, result)
     else:
         step.class_name = class_name
         run.keep_result(step, result)
         run.end(step, COMPLETED)
-    execution.check_bytes()
+    invocation.check_bytes()
     return step
 
 

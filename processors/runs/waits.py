@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from sagastream.processors.runs import children, signals
-from sagastream.processors.runs.execution import SUSPEND, Awaited, Blocked, Execution
+from sagastream.processors.runs.invocation import SUSPEND, Awaited, Blocked, Invocation
 from sagastream.processors.runs.records import Misfit
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import (
@@ -32,11 +32,11 @@ class Wait(Awaited, Generic[R_co]):
     name = ""
     misfits: Sequence[tuple[signals.Unread, Failure]] = ()  # early signals that `ready` last passed over
 
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
 
     def __await__(self) -> Generator[Any, None, R_co]:
-        _, value = yield from first_of(self._execution, self.kind, self.name, [self])
+        _, value = yield from first_of(self._invocation, self.kind, self.name, [self])
         result: R_co = value
         return result
 
@@ -57,12 +57,12 @@ class Wait(Awaited, Generic[R_co]):
 class SignalWait(Wait[R_co]):
     kind = SignalRecord
 
-    def __init__(self, execution: Execution, name: str, codec: Codec, timeout: Duration | None) -> None:
-        super().__init__(execution)
+    def __init__(self, invocation: Invocation, name: str, codec: Codec, timeout: Duration | None) -> None:
+        super().__init__(invocation)
         self.name = name
         self._codec = codec
         self._timeout = None if timeout is None else millis(timeout)
-        execution.unawaited[id(self)] = f"ctx.signal({name!r})"
+        invocation.unawaited[id(self)] = f"ctx.signal({name!r})"
 
     def deadline(self, now: int) -> int | None:
         return None if self._timeout is None else now + self._timeout
@@ -84,7 +84,7 @@ class SignalWait(Wait[R_co]):
 
     def take(self, run: Run, step: Step) -> None:
         signal, payload = self._found
-        self._execution.check_bytes(len(payload))
+        self._invocation.check_bytes(len(payload))
         for misfit, why in self.misfits:
             signals.reject(run, misfit, why)
             signals.repeats(run, "signal", signal.id)  # in case the two share it
@@ -94,18 +94,18 @@ class SignalWait(Wait[R_co]):
     def value(self, step: Step) -> R_co:
         if step.result is None:
             raise SignalTimeout(f"no signal {self.name!r} came in time")
-        result: R_co = self._execution.decode(step, self._codec)
+        result: R_co = self._invocation.decode(step, self._codec)
         return result
 
 
 class Sleep(Wait[None]):
     kind = SleepRecord
 
-    def __init__(self, execution: Execution, until: Duration | datetime) -> None:
-        super().__init__(execution)
+    def __init__(self, invocation: Invocation, until: Duration | datetime) -> None:
+        super().__init__(invocation)
         self._moment = max(epoch_millis(until), 1) if isinstance(until, datetime) else 0
         self._length = 0 if isinstance(until, datetime) else millis(until)
-        execution.unawaited[id(self)] = "ctx.sleep(...)"
+        invocation.unawaited[id(self)] = "ctx.sleep(...)"
 
     def deadline(self, now: int) -> int | None:
         """Fixed when it is first awaited, so that one that loses in `ctx.first` runs on."""
@@ -121,8 +121,8 @@ class Handle(Wait[R_co]):
 
     kind = JoinRecord
 
-    def __init__(self, execution: Execution, child: ChildRecord, outcome: Callable[[ChildRecord], R_co]) -> None:
-        super().__init__(execution)
+    def __init__(self, invocation: Invocation, child: ChildRecord, outcome: Callable[[ChildRecord], R_co]) -> None:
+        super().__init__(invocation)
         self.id = child.run_id or ""
         self.name = child.name
         self._number = child.number
@@ -136,40 +136,40 @@ class Handle(Wait[R_co]):
         return None
 
     def value(self, step: Step) -> R_co:
-        return self._outcome(self._execution.run.step(self._number, ChildRecord))
+        return self._outcome(self._invocation.run.step(self._number, ChildRecord))
 
 
 class First:
-    def __init__(self, execution: Execution, waits: Sequence[Wait[Any]]) -> None:
-        self._execution = execution
+    def __init__(self, invocation: Invocation, waits: Sequence[Wait[Any]]) -> None:
+        self._invocation = invocation
         self._waits = waits
 
     def __await__(self) -> Generator[Any, None, tuple[int, Any]]:
         name = ", ".join(f"{wait.kind.kind} {wait.name}".rstrip() for wait in self._waits[:20])
-        return first_of(self._execution, FirstRecord, name, self._waits)
+        return first_of(self._invocation, FirstRecord, name, self._waits)
 
 
 def first_of(
-    execution: Execution, kind: type[WaitRecord], name: str, waits: Sequence[Wait[Any]]
+    invocation: Invocation, kind: type[WaitRecord], name: str, waits: Sequence[Wait[Any]]
 ) -> Generator[Any, None, Any]:
     for wait in waits:
-        execution.unawaited.pop(id(wait), None)
-    recorded = execution.recorded(kind, name)
-    step = recorded or execution.record(kind, name)
+        invocation.unawaited.pop(id(wait), None)
+    recorded = invocation.recorded(kind, name)
+    step = recorded or invocation.record(kind, name)
     deadlines = [(due, index) for index, wait in enumerate(waits) if (due := wait.deadline(step.started)) is not None]
     if recorded is None:
         step.state = WAITING
         step.deadline, step.choice = min(deadlines, default=(0, 0))
         step.times_out = waits[step.choice].kind is SignalRecord
-    while not step.ended and not _decide(execution, step, waits):
+    while not step.ended and not _decide(invocation, step, waits):
         yield SUSPEND
-        step = execution.run.step(step.number, kind)
+        step = invocation.run.step(step.number, kind)
     return step.choice, waits[step.choice].value(step)
 
 
-def _decide(execution: Execution, step: WaitRecord, waits: Sequence[Wait[Any]]) -> bool:
+def _decide(invocation: Invocation, step: WaitRecord, waits: Sequence[Wait[Any]]) -> bool:
     """Ends the step if something is ready. When several things are, the one that happened first wins."""
-    run = execution.run
+    run = invocation.run
     head = run.head
     ready = min(((tick, i) for i, wait in enumerate(waits) if (tick := wait.ready(run)) is not None), default=None)
     misfit = next((why for wait in waits for signal, why in wait.misfits if not 0 < step.fired < signal.tick), None)
@@ -185,7 +185,7 @@ def _decide(execution: Execution, step: WaitRecord, waits: Sequence[Wait[Any]]) 
         head.waits, run.republish = names, True
     _show_misfit(run, None if step.ended else misfit)
     if step.fired and head.misfit is not None:
-        execution.stop(Blocked(head.misfit.why))
+        invocation.stop(Blocked(head.misfit.why))
     return bool(step.ended)
 
 

@@ -79,7 +79,9 @@ def poller(size, with_undo):
     rig.start(polls, laps=size, with_undo=with_undo)
     info = rig.info()
     assert info.status == "completed"
-    assert rig.pod.owned[0].runs.find("run").head.unresolved == ({"unanswered": size} if with_undo else {"unstorable": 1})
+    assert rig.pod.owned[0].runs.find("run").head.unresolved == (
+        {"unanswered": size} if with_undo else {"unstorable": 1}
+    )
     return rig
 
 

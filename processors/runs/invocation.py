@@ -1,4 +1,4 @@
-"""A run's live coroutine. Its calls of `ctx` take their recorded steps while there are any, and then record more."""
+"""A workflow's live coroutine. Its calls of `ctx` take their recorded steps while there are any, then record more."""
 
 import contextlib
 import contextvars
@@ -47,11 +47,11 @@ Verdict = Returned | Raised | Blocked | Continued
 class Awaited:
     """What a `ctx` call returns for the workflow to await. Dropping it without that is a mistake."""
 
-    _execution: "Execution"
+    _invocation: "Invocation"
 
     def __del__(self) -> None:
-        if self._execution.unawaited and (call := self._execution.unawaited.pop(id(self), None)):
-            self._execution.forgotten = call
+        if self._invocation.unawaited and (call := self._invocation.unawaited.pop(id(self), None)):
+            self._invocation.forgotten = call
 
 
 class Group(NamedTuple):
@@ -62,7 +62,7 @@ class Group(NamedTuple):
     depth: int = 0
 
 
-class Execution:
+class Invocation:
     __slots__ = (
         "busy",
         "coroutine",
