@@ -51,8 +51,9 @@ class Partition:
     def receive(self, item: Record | Message) -> None:
         """Applies a record or a direct outcome, and then whatever that sent to this partition."""
         self.touched = True
-        self._take(item, may_wait=isinstance(item, Record))
-        self._take_local()
+        self._take(item, may_wait=type(item) is Record)
+        if self.tx.local:
+            self._take_local()
 
     def work_off_backlog(self) -> None:
         self.touched = True

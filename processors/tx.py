@@ -175,6 +175,7 @@ class Tx:
 
     def tell(self, caller: str, call: int, answer: object, *, refused: bool = False) -> None:
         reply = Reply(call, msgspec.Raw(to_json(answer)), refused)
+        self.budget.left -= len(reply.value)
         self.outputs.append((names.REPLIES, BY_KEY, caller.encode(), wire.encode(reply), None))
 
     def refuse(self, message: Message | None, failure: Failure) -> None:
@@ -211,7 +212,9 @@ class Tx:
         ]
         if trace is not None:
             headers.append(("traceparent", trace.encode()))
-        self.outputs.append((names.EVENTS, self.partition, event.key.encode(), to_json(event), headers))
+        value = to_json(event)
+        self.budget.left -= len(value)
+        self.outputs.append((names.EVENTS, self.partition, event.key.encode(), value, headers))
 
     def write_row(self, table: Table, key: tuple[Any, ...], row: object, *, deleted: bool = False) -> None:
         """Publishes a whole row, with its `_version` (and `_deleted`). Only a key's last row in a turn is written.
@@ -261,10 +264,7 @@ class Tx:
             self.local.extend(self._sent)
             self._sent.clear()
         self._touched.clear()
-        if (count := len(self.outputs)) > self._output_mark:
-            for output in self.outputs[self._output_mark :]:
-                self.budget.left -= len(output[3] or b"")
-            self._output_mark = count
+        self._output_mark = len(self.outputs)
         self.slots.kept = len(self.slots.staged)
 
     def _packed(self, key: bytes, record: Stored) -> bytes:

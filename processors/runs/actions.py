@@ -68,7 +68,7 @@ def deliver(run: Run, step: Call, *, by_topic: bool = False) -> None:
         _set_state(run, step, RUNNING, 0)
     delivery = tries.delivery = tries.delivery + 1
     execution = Execution(delivery, tx.now + action.timeout)
-    tries.executions += (execution,)
+    tries.executions.append(execution)
     task = _task(run, step, action)
     tx.budget.left -= len(task.args)
     if action.intent:
@@ -202,7 +202,7 @@ def recover(run: Run, step: Call) -> None:
     """Under a new owner, and perhaps new code. What a pod in the group has in hand is left to that pod."""
     if step.state == BLOCKED:
         deliver(run, step)
-    for execution in step.tries.executions:
+    for execution in list(step.tries.executions):
         if not execution.queued_as and execution.holder not in run.tx.members:
             _lose(run, step, execution, died=True)
 

@@ -64,7 +64,7 @@ def _replace(run: Run, step: Call, dead: Execution, claim: Claim) -> Grant:
         return DROP
     tries.delivery += 1
     execution = Execution(tries.delivery, 0, queued_as=dead.queued_as, alone=crowd == quarantine.ALONE)
-    tries.executions += (execution,)
+    tries.executions.append(execution)
     return _grant(run, step, execution, claim)
 
 

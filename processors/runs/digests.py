@@ -10,15 +10,17 @@ import msgspec
 
 from sagastream.processors.runs.steps import Undoable
 
+_DIGEST_BYTES = 16
+
 _read = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _write_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-def digest(args: bytes) -> int:
+def digest(args: bytes) -> bytes:
     """The same for equal arguments, in whatever order a dictionary among them was built."""
     if args.find(b"{", 1) > 0:
         args = _write_sorted(_read(args))
-    return int.from_bytes(hashlib.sha256(args).digest()[:8], signed=True)
+    return args if len(args) <= _DIGEST_BYTES else hashlib.sha256(args).digest()[:_DIGEST_BYTES]
 
 
 class Differences:
@@ -26,10 +28,10 @@ class Differences:
 
     def __init__(self) -> None:
         self.steps: list[Undoable] = []
-        self._recorded: dict[tuple[str, str, int], int] = {}  # what they had, with their numbers
-        self._replayed: dict[tuple[str, str, int], int] = {}  # what they have now
+        self._recorded: dict[tuple[str, str, bytes], int] = {}  # what they had, with their numbers
+        self._replayed: dict[tuple[str, str, bytes], int] = {}  # what they have now
 
-    def add(self, step: Undoable, replayed: int) -> int | None:
+    def add(self, step: Undoable, replayed: bytes) -> int | None:
         """Gives the number of an earlier step with which it has changed places, if there is one."""
         was, now = (step.kind, step.name, step.digest), (step.kind, step.name, replayed)
         other = self._recorded.get(now) or self._replayed.get(was)
@@ -37,6 +39,6 @@ class Differences:
         self._recorded[was] = self._replayed[now] = step.number
         return other
 
-    def repeated_by(self, kind: str, name: str, new: int) -> int | None:
+    def repeated_by(self, kind: str, name: str, new: bytes) -> int | None:
         """The number of the step that a new call would make a second time, if there is one."""
         return self._recorded.get((kind, name, new))

@@ -63,7 +63,7 @@ class Tries(Struct, array_like=True, omit_defaults=True, gc=False):
 
     attempt: int = 0  # 0 if it never began
     delivery: int = 0  # of the latest execution
-    executions: tuple[Execution, ...] = ()
+    executions: list[Execution] = []
     outcome: str = UNSTARTED  # of those that have ended, taken together
     key: str | None = None  # unless it follows from the step's number
     deaths: int = 0  # executions that died with their process
@@ -79,7 +79,7 @@ class Tries(Struct, array_like=True, omit_defaults=True, gc=False):
         """Gives the execution's new state."""
         state = execution.state = TRANSITIONS[execution.state][event]
         if state in _PRECEDENCE:
-            self.executions = tuple([each for each in self.executions if each is not execution])
+            self.executions.remove(execution)
             if _PRECEDENCE[state] > _PRECEDENCE[self.outcome]:
                 self.outcome = state
         elif state == TIMED_OUT:
@@ -88,7 +88,10 @@ class Tries(Struct, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def in_a_pod(self) -> bool:
-        return bool(self.executions) and any(not it.queued_as and it.state != LOST for it in self.executions)
+        for execution in self.executions:  # noqa: SIM110 (each save asks, and a generator costs several times as much)
+            if not execution.queued_as and execution.state != LOST:
+                return True
+        return False
 
     @property
     def awaited_until(self) -> int:

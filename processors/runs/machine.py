@@ -17,7 +17,6 @@ from sagastream.processors.runs import (
     progress,
     reports,
     resolving,
-    retries,
     rollback,
     signals,
     undos,
@@ -29,6 +28,7 @@ from sagastream.processors.runs.steps import (
     CANCELLED,
     EXPIRED,
     FAILED,
+    ActionRecord,
     Call,
     ChildRecord,
     CompensationRecord,
@@ -134,12 +134,16 @@ class Runs:
             self._tx.send(RunEnded(start.entity or "", start.token or "", run_id, FAILED, failure))
 
     def _addressed(self, message: Outcome | Claim | Custody | ChildReport) -> Run | None:
-        run = self.find(message.run_id)
+        run = Run.load(self._catalog, self._tx, message.run_id)
         return run if run is not None and run.head.incarnation == message.incarnation else None
 
     @staticmethod
     def _call(run: Run, message: Outcome | Claim | Custody) -> Call | None:
-        step = retries.heir_of(run, run.find(message.step), message.delivery)
+        step = run.find(message.step)
+        while isinstance(step, ActionRecord) and step.retries and step.retries.heir:
+            if step.tries.find(message.delivery):
+                break
+            step = run.find(step.retries.heir)  # which took the execution over, with the key
         return step if isinstance(step, Call) else None
 
     def _outcome(self, run_id: str, outcome: Outcome) -> None:

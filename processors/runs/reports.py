@@ -3,7 +3,7 @@
 from itertools import chain, islice
 
 from sagastream.processors.runs import children, parking
-from sagastream.processors.runs.records import Census, Head
+from sagastream.processors.runs.records import QUIET, Census, Head
 from sagastream.processors.runs.run import Run, brief
 from sagastream.processors.tx import Tx
 from sagastream.schemas.durations import moment
@@ -49,7 +49,8 @@ def publish(run: Run) -> None:
     head, tx = run.head, run.tx
     status, before = _status(head), head.published
     changed, head.status = status != head.status, status
-    if (flags := children.flags(head)) is not before and flags != before:
+    may_have_flags = status == "blocked" or head.unresolved or head.stopped or before is not QUIET
+    if may_have_flags and (flags := children.flags(head)) != before:
         head.published = flags
         count(tx, flags.blocked - before.blocked, flags.needs_a_person - before.needs_a_person)
         if flags.blocked > before.blocked:

@@ -180,10 +180,3 @@ def _pass_on_key(run: Run, failed: ActionRecord, retry: ActionRecord) -> None:
         retry.tries.executions, retry.tries.outcome = tries.executions, tries.outcome
         failed.tries = Tries(tries.attempt, tries.delivery, key=tries.key)
         listing.relist(run, failed)
-
-
-def heir_of(run: Run, step: Step | None, delivery: int) -> Step | None:
-    """The attempt that now has an execution which began under this step."""
-    while isinstance(step, ActionRecord) and step.retries and step.retries.heir and not step.tries.find(delivery):
-        step = run.find(step.retries.heir)
-    return step

@@ -9,7 +9,7 @@ import msgspec
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.runs import upgrade
 from sagastream.processors.runs.records import CarriedPage, Head, StoredStep, Value
-from sagastream.processors.runs.steps import BLOCKED, ELSEWHERE, Call, Step, Undoable
+from sagastream.processors.runs.steps import BLOCKED, COMPLETED, ELSEWHERE, ActionRecord, Call, Step, Undoable
 from sagastream.processors.tx import Tx
 from sagastream.schemas.durations import NEVER
 from sagastream.schemas.errors import Failure
@@ -190,6 +190,8 @@ class Run:
             own_deadline = head.clock + tx.settings.retention
         deadline, alarm, live = own_deadline, 0, False
         for step in head.steps:
+            if step.state == COMPLETED and not (type(step) is ActionRecord and step.tries.executions):
+                continue  # as most are
             if step.deadline and not 0 < deadline < step.deadline:
                 deadline = self._deadline(step) or deadline
             if step.alarm and not 0 < alarm < step.alarm:

@@ -145,7 +145,7 @@ class Undoable(Step):
     """A step that acts on the world, and so may have an undo."""
 
     args: bytes | None = None  # until the workflow has its outcome
-    digest: int = 0  # of the arguments, for a replay to compare
+    digest: bytes = b""  # of the arguments, for a replay to compare
     final: int = 0  # once the workflow may go on: the attempt that has the outcome
     undo: Undo | None = None
     block: int = 0  # the parallel step that it belongs to

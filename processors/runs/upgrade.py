@@ -147,7 +147,7 @@ def _child(old: _Step) -> dict[str, Any]:
 
 
 def _call(old: _Step) -> dict[str, Any]:
-    unreported = tuple(_execution(old, delivery) for delivery in old.unreported)
+    unreported = [_execution(old, delivery) for delivery in old.unreported]
     tries = Tries(old.attempt, old.delivery, unreported, _outcome(old), old.key, old.lost, old.unfit)
     deadline = 0 if old.ended else old.deadline
     return {"tries": tries, "deadline": deadline, "alarm": 0 if old.wake == deadline else old.wake}

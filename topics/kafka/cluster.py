@@ -79,10 +79,10 @@ class Cluster:
                 raise _unanswered("the answer lacks its id or its brokers")
             return found.cluster_id, len(found.nodes)
 
-        return self._ask("describe the cluster", ask)
+        return self.ask("describe the cluster", ask)
 
     def topic_names(self) -> list[str]:
-        return self._own(self._ask("list topics", lambda admin, t: admin.list_topics(timeout=t).topics))
+        return self._own(self.ask("list topics", lambda admin, t: admin.list_topics(timeout=t).topics))
 
     def topics(self, topics: Collection[str], *, must_exist: bool = False) -> dict[str, Topic]:
         """Those that exist. `must_exist` waits for news of a creation to reach the broker that answers."""
@@ -96,7 +96,7 @@ class Cluster:
                     found[name] = self._topic(answer.result())
             return found
 
-        return self._ask(f"describe {self._listed(topics)}", ask) if topics else {}
+        return self.ask(f"describe {self._listed(topics)}", ask) if topics else {}
 
     def _topic(self, description: Any) -> Topic:
         numbers = sorted(partition.id for partition in description.partitions)
@@ -108,7 +108,7 @@ class Cluster:
                 "topic can't be told from the old one. sagastream needs Kafka 2.8 or later, with "
                 "inter.broker.protocol.version at 2.8 or later where that is set."
             )
-        return Topic(str(description.topic_id), len(numbers), len(description.partitions[0].replicas))
+        return Topic(str(description.topic_id), len(numbers), min(len(it.replicas) for it in description.partitions))
 
     def create(self, topics: Mapping[str, dict[str, str]], partitions: int, replicas: int) -> None:
         def ask(admin: AdminClient, timeout: float) -> None:
@@ -117,7 +117,7 @@ class Cluster:
                 if not _failed_with(answer, KafkaError.TOPIC_ALREADY_EXISTS):
                     answer.result()
 
-        self._ask(f"create {self._listed(topics)}", ask)
+        self.ask(f"create {self._listed(topics)}", ask)
 
     def settings(self, topics: Collection[str]) -> dict[str, dict[str, str]]:
         def ask(admin: AdminClient, timeout: float) -> dict[str, dict[str, str]]:
@@ -131,7 +131,7 @@ class Cluster:
                 raise _unanswered("the answer lacks a topic's cleanup.policy")
             return found
 
-        return self._ask(f"describe the settings of {self._listed(topics)}", ask) if topics else {}
+        return self.ask(f"describe the settings of {self._listed(topics)}", ask) if topics else {}
 
     def starts(self, places: Collection[Place]) -> Offsets:
         return self._offsets(places, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
@@ -154,7 +154,7 @@ class Cluster:
                     raise _unanswered(f"no leader gave an offset for {asked[place].topic} partition {place[1]}")
             return found
 
-        return self._ask("list offsets", ask) if places else {}
+        return self.ask("list offsets", ask) if places else {}
 
     def committed(self, group: str, places: Collection[Place], *, stable: bool) -> dict[Place, Committed]:
         """A group's offsets, where it has any. `stable` waits for the transactions that are changing them."""
@@ -181,7 +181,7 @@ class Cluster:
                     found[it.topic.removeprefix(self._prefix), it.partition] = Committed(it.offset, it.metadata or "")
             return found
 
-        return self._ask(f"read the offsets of the group {self._prefix}{group}", ask)
+        return self.ask(f"read the offsets of the group {self._prefix}{group}", ask)
 
     def groups(self) -> list[str]:
         def ask(admin: AdminClient, timeout: float) -> list[str]:
@@ -190,7 +190,7 @@ class Cluster:
                 raise _unanswered(f"a broker didn't list its groups: {found.errors[0]}")
             return self._own([group.group_id for group in found.valid])
 
-        return self._ask("list groups", ask)
+        return self.ask("list groups", ask)
 
     def members(self, group: str, own_id: str) -> set[str]:
         """The members' client ids, for one of them. A coordinator that doesn't know a group calls it empty."""
@@ -202,7 +202,7 @@ class Cluster:
                 raise _unanswered(f"its members don't include {own_id}")
             return found
 
-        return self._ask(f"describe the group {self._prefix}{group}", ask)
+        return self.ask(f"describe the group {self._prefix}{group}", ask)
 
     def reconnect(self) -> None:
         """A client goes on asking former leaders and coordinators, and a new one is cheap."""
@@ -213,7 +213,7 @@ class Cluster:
         with self._lock:
             self._connection, self._onlookers = None, {}  # the clients end with their last references
 
-    def _ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
+    def ask(self, doing: str, ask: Callable[[AdminClient, float], T]) -> T:
         deadline = time.monotonic() + self._timeout
         pause, cause = 0.005, None
         while (connection := self._connection) is not None:

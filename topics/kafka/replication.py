@@ -55,7 +55,7 @@ class Replicator:
         self._cluster = cluster
 
     def wanted(self, precedent: int) -> Replication:
-        return self._cluster._ask("count the brokers", self._census).replication(precedent)
+        return self._cluster.ask("count the brokers", self._census).replication(precedent)
 
     def wait(self, topic: str, precedent: int) -> Replication:
         """Until the cluster has the brokers for what is wanted."""
