@@ -5,10 +5,9 @@ from collections import defaultdict
 
 import pytest
 from chaos.outside import Events, Sender, dead_letters
-from confluent_kafka import ConsumerGroupState
 from support.commands import eventually
 from support.kafka import Site
-from support.pods import Fleet
+from support.pods import Fleet, members
 
 
 class Deployment(Fleet):
@@ -30,14 +29,8 @@ class Deployment(Fleet):
         return Sender(self.site.address, self.site.app, **properties)
 
     def await_workers(self, count):
-        """Their group can settle later than the processors', and a rebalance starts running tasks again."""
-
-        def settled():
-            [answer] = self.site.admin.describe_consumer_groups([self.site.name("workers")]).values()
-            group = answer.result()
-            return group.state == ConsumerGroupState.STABLE and len(group.members) == count
-
-        eventually(settled)
+        """Their group can settle later than the processors'."""
+        eventually(lambda: len(members(self.site.admin, self.site.name("workers"))) == count)
 
     def results(self, run_ids):
         """Of runs that must complete."""

@@ -3,28 +3,35 @@
 import itertools
 import time
 
+from chaos.outside import PATIENCE, Sender
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from support.commands import eventually
-from support.pods import sharing
+from support.pods import members, sharing
 
 from sagastream.topics.partitioning import partition_of
 
 PODS = 3
-SINGLES = [("kill",), ("wipe",), ("pause",), ("timers",), ("add",), ("broker",)]
+SINGLES = [(it,) for it in ("kill", "wipe", "pause", "timers", "add", "drain", "deploy", "broker", "takeover")]
 OVERLAPS = [
-    *[("kill", "pause")] * 3,
-    *[("kill", "wipe")] * 2,
+    ("kill", "pause"),
+    ("kill", "wipe"),
+    ("add", "drain"),
     ("add", "kill", "pause"),
     ("add", "wipe", "pause"),
+    ("drain", "kill"),
+    ("takeover",),
     ("broker", "kill", "pause"),
 ]
-UNTIMED = [("add",), ("timers",)]  # these don't start or don't end where `strike` measures
+GENTLE = {"add", "drain", "deploy"}  # no process dies, so nothing may fail or run twice
+WITH_BROKER = {"broker", "takeover"}
+UNTIMED = [("add",), ("timers",), ("deploy",)]  # these don't start or don't end where `strike` measures
 _TIMER_SECONDS = 3
+_SECONDS_TO_BROKER = (3.5, 5.5)  # a dead pod's session ends after 6, and Kafka takes 9 to notice a dead broker
 
 
 def rounds(chance, faults):
-    """A run of six faults has one of each kind."""
+    """The first nine faults are one of each kind."""
     decks = (chance.sample(deck, len(deck)) for deck in itertools.cycle([SINGLES, OVERLAPS]))
     for kinds in itertools.chain.from_iterable(decks):
         if faults <= 0:
@@ -36,12 +43,18 @@ def rounds(chance, faults):
 class Faults:
     """Each fault is a generator: it strikes, yields while work resumes, and then puts right what is left."""
 
-    def __init__(self, chance, cluster, fleet, partitions, sender, events, load):
+    def __init__(self, chance, cluster, fleet, app, partitions, events, load, bookings):
         self._chance, self._cluster, self._fleet, self._partitions = chance, cluster, fleet, partitions
-        self._sender, self._events, self._load = sender, events, load
+        self._app, self._events, self._load, self._bookings = app, events, load, bookings
+        self._sender = Sender(cluster.address, app, partitioner="murmur2_random")
+        self._admin = AdminClient({"bootstrap.servers": cluster.address, "log_level": 0})
         self.pods = list(fleet.pods[:PODS])
+        self.rough = []  # when each round that wasn't gentle began and ended
+        self.takeovers = []  # for each, whether it began while Kafka still took the dead broker for alive
         self._victims = []
         self._ping_ids = (f"ping-{number}" for number in itertools.count())
+        self._releases = map(str, itertools.count(2))
+        self._settle()
 
     def strike(self, kinds):
         """The seconds from the strike until a run sent after it has been seen to end on every partition.
@@ -49,24 +62,33 @@ class Faults:
         Those runs queue behind each partition's backlog, and a committed read is what sees them. Every victim has
         partitions when it is struck, so this is never less than the time that its own partitions stood still.
         """
+        if WITH_BROKER & {*kinds}:
+            self._await_brokers()
+        burst = self._bookings.burst() if "timers" not in kinds else []
+        self._events.started(burst)
         self._victims = self._chance.sample(self.pods, PODS)
         faults = [getattr(self, f"_{kind}")() for kind in kinds]
         for fault in faults:
             next(fault)  # whatever must come first
-        began = time.monotonic()
+        began = time.time()
         for fault in faults:
             next(fault)
         self._events.ended(self._ping(sleep=0))
-        seconds = time.monotonic() - began
+        seconds = time.time() - began
         for fault in reversed(faults):
             next(fault, None)
         self._settle()
+        if {*kinds} <= GENTLE:
+            self._events.ended(burst)  # before the next round can give them an excuse
+        else:
+            self.rough.append((began, time.time()))
         return seconds
 
     def _settle(self):
         """The sum is too high for as long as a resumed pod believes that it still has its partitions."""
         sharing(*self.pods)
         eventually(lambda: sum(pod.metric("partitions") for pod in self.pods) == self._partitions)
+        eventually(lambda: len(members(self._admin, f"{self._app}.workers")) == len(self.pods))
         sharing(*self.pods)
 
     def _ping(self, sleep):
@@ -80,13 +102,16 @@ class Faults:
 
     def _kill(self, *, wipe=False):
         yield
+        self._replace(wipe=wipe)
+        yield
+
+    def _replace(self, *, wipe):
         pod = self._victims.pop()
         assert pod.process.poll() is None, f"{pod.name} had stopped by itself"
         pod.kill()
         if wipe:
             pod.wipe()
         self.pods[self.pods.index(pod)] = self._fleet.start(state=pod.state)
-        yield
 
     def _wipe(self):
         return self._kill(wipe=True)
@@ -100,8 +125,8 @@ class Faults:
 
     def _timers(self):
         """A pause with nothing to do but timers. When it resumes, they have been fired by others."""
-        with self._load.held():
-            self._events.ended(self._load.sent)
+        with self._load.held(), self._bookings.held():
+            self._events.ended([*self._load.sent, *self._bookings.sagas])
             alarms = self._ping(sleep=_TIMER_SECONDS)
             self._events.started(alarms)
             yield
@@ -119,32 +144,79 @@ class Faults:
         yield
         self.pods.append(added)
         yield
-        leaving = self._victims.pop()
         sharing(added)
-        assert leaving.stop() == 0, f"{leaving.name} failed to drain"
-        leaving.wipe()
-        self.pods.remove(leaving)
+        self._retire(self._victims.pop())
+
+    def _drain(self):
+        """A pod is restarted in order, in the middle of long actions."""
+        yield
+        pod = self._victims.pop()
+        pod.drain()
+        yield
+        assert pod.process.wait(PATIENCE) == 0, f"{pod.name} failed to drain"
+        self.pods[self.pods.index(pod)] = self._fleet.start(state=pod.state)
+
+    def _deploy(self):
+        """A canary has two calls of one action the wrong way round. The next release replaces it, and an older pod."""
+        halfway = self._bookings.round_trips()
+        self._events.started(halfway)
+        yield
+        (canary,) = sharing(self._fleet.start(env={"RELEASE": "reordered"}))
+        self.pods.append(canary)
+        self._bookings.bring_back(halfway)
+        self._events.until(lambda: all(it in self._events.endings or it in self._events.blocked for it in halfway))
+        self._fleet.env["RELEASE"] = next(self._releases)
+        self.pods.append(self._fleet.start())
+        self._retire(canary, self._victims.pop())
+        yield
+        self._events.ended(halfway)
+
+    def _retire(self, *pods):
+        for pod in pods:
+            pod.drain()
+        for pod in pods:
+            assert pod.process.wait(PATIENCE) == 0, f"{pod.name} failed to drain"
+            pod.wipe()
+            self.pods.remove(pod)
+
+    def _takeover(self):
+        """A pod is killed, and a broker just before the pod's partitions move, so their new owners meet a dead leader.
+
+        The group's coordinator is spared, or nothing would move until Kafka had replaced the broker.
+        """
+        group = f"{self._app}.processors"
+        former = eventually(lambda: members(self._admin, group))
+        [answer] = self._admin.describe_consumer_groups([group]).values()
+        broker = self._chance.choice(
+            [it for it in self._cluster.brokers if it.port != answer.result().coordinator.port]
+        )
+        yield
+        self._replace(wipe=not self.takeovers or self._chance.random() < 0.5)
+        time.sleep(self._chance.uniform(*_SECONDS_TO_BROKER))
+        broker.kill()
+        eventually(lambda: members(self._admin, group) not in (former, set()), PATIENCE)
+        self.takeovers.append(broker.port in {it.port for it in self._admin.list_topics(timeout=30).brokers.values()})
+        yield
+        broker.launch()
 
     def _broker(self):
         """It stays down until work has resumed without it, and catches up during the rounds that follow."""
-        self.await_brokers()
         yield
         broker = self._chance.choice(self._cluster.brokers)
         broker.kill()
         yield
         broker.launch()
 
-    def await_brokers(self):
+    def _await_brokers(self):
         """Until every replica is in sync, since Kafka promises nothing with two brokers down."""
 
         def whole():
             try:
-                topics = admin.list_topics(timeout=5).topics.values()
+                topics = self._admin.list_topics(timeout=5).topics.values()
             except KafkaException:
                 return False
             return all(len(it.isrs) == len(it.replicas) for topic in topics for it in topic.partitions.values())
 
         for broker in self._cluster.brokers:
             broker.wait_until_ready()
-        admin = AdminClient({"bootstrap.servers": self._cluster.address, "log_level": 0})
         self._events.until(whole)

@@ -18,14 +18,14 @@ class Sender:
     """With librdkafka's own partitioner, CRC32, unless `partitioner` names another."""
 
     def __init__(self, address, app, **properties):
-        self.acknowledged = Counter()  # by key
+        self.acknowledged_at = {}  # by key, for its latest message
         self._app = app
         config = {"bootstrap.servers": address, "enable.idempotence": True, "log_level": 0}
         self._producer = Producer(config | properties)
 
     def send(self, topic, key, **message):
         self._producer.produce(f"{self._app}.{topic}", json.dumps(message), key, on_delivery=self._delivered)
-        self._producer.poll(0)
+        self.poll()
 
     def start(self, workflow, run_id, **args):
         self.send("intents", run_id, type="start", workflow=workflow, run_id=run_id, args=args)
@@ -33,12 +33,18 @@ class Sender:
     def signal(self, run_id, name, payload):
         self.send("signals", run_id, type="signal", run_id=run_id, name=name, payload=payload)
 
+    def cancel(self, run_id, *, compensate=False):
+        self.send("intents", run_id, type="cancel", run_id=run_id, compensate=compensate)
+
     def intent(self, action, key, **fields):
         self.send("intents", key, type="intent", action=action, input=fields)
 
     def _delivered(self, error, message):
         assert error is None, error
-        self.acknowledged[message.key().decode()] += 1
+        self.acknowledged_at[message.key().decode()] = time.time()
+
+    def poll(self):
+        self._producer.poll(0)
 
     def flush(self):
         assert self._producer.flush(PATIENCE) == 0
@@ -91,7 +97,8 @@ class Events:
     def __init__(self, address, app, on_event):
         self.count = self.rejections = 0
         self.seq = Counter()  # by stream and key; a run has no stream
-        self.endings = {}
+        self.started_at, self.endings = {}, {}
+        self.blocked = set()  # at any time
         self.flaws = []
         self._on_event = on_event
         self._tail = Tail(address, f"{app}.events")
@@ -123,6 +130,10 @@ class Events:
             if event.seq != (last := self.seq[event.stream, event.key]) + 1:
                 self.flaws.append(f"{event} follows event {last} of its key")
             self.seq[event.stream, event.key] = event.seq
+            if event.type == "run.started":
+                self.started_at[event.key] = event.ts / 1000
+            if event.type == "run.blocked":
+                self.blocked.add(event.key)
             if event.type in FINAL_EVENTS and self.endings.setdefault(event.key, event) is not event:
                 self.flaws.append(f"{event} is a second ending")
             self._on_event(event)

@@ -6,8 +6,9 @@ import pytest
 
 
 @pytest.mark.timeout(600)
-def test_no_money_is_lost_or_doubled_under_one_fault_of_each_kind(java):
-    command = [sys.executable, Path(__file__).with_name("run.py"), "--faults=6", "--transfers=5000", "--seed=1"]
+def test_nothing_is_lost_doubled_or_left_applied_in_silence_under_faults(java):
+    rounds = ["--rounds", "add+drain", "timers", "kill+pause", "deploy", "takeover"]
+    command = [sys.executable, Path(__file__).with_name("run.py"), *rounds, "--transfers=5000", "--seed=1"]
     with subprocess.Popen(command) as chaos:
         try:
             assert chaos.wait() == 0

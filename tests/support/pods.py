@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 
+from confluent_kafka import ConsumerGroupState, KafkaException
 from support import commands
 
 
@@ -18,6 +19,11 @@ class Pod(commands.Pod):
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def drain(self):
+        """Returns once it has begun to."""
+        self.process.terminate()
+        self.wait_for("draining after SIGTERM")
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -42,6 +48,7 @@ class Fleet(contextlib.ExitStack):
         super().__init__()
         self.folder = folder
         self.pods = []  # the dead too
+        self.env = {}  # for the app's own code, in every later pod and command
         self._target = ("--app", str(app), "--url", f"kafka://{address}")
         self._settings = settings
         self._numbers = itertools.count(1)
@@ -63,7 +70,8 @@ class Fleet(contextlib.ExitStack):
         return commands.run(self.folder, *self._target, *arguments, **self._variables()).stdout
 
     def _variables(self, **settings):
-        return {f"SAGASTREAM_{name.upper()}": str(value) for name, value in (self._settings | settings).items()}
+        settings = self._settings | settings
+        return self.env | {f"SAGASTREAM_{name.upper()}": str(value) for name, value in settings.items()}
 
 
 def sharing(*pods):
@@ -72,3 +80,13 @@ def sharing(*pods):
         pod.ready()
     commands.eventually(lambda: all(pod.metric("ready") and pod.metric("partitions") for pod in pods))
     return pods
+
+
+def members(admin, group):
+    """The ids of a consumer group's members. Empty while it rebalances, or can't be asked."""
+    [answer] = admin.describe_consumer_groups([group], request_timeout=2).values()
+    try:
+        found = answer.result()
+    except KafkaException:
+        return set()
+    return {member.member_id for member in found.members if found.state == ConsumerGroupState.STABLE}
