@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 
 from chaos.bookings import WAIT_SECONDS
 
-_CAUSED_BY_FAULTS = ("DeliveriesExhausted", "Busy")  # a dead pod's request may still be in progress
+# A dead pod's request may still be in progress when it is sent again, and a paused pod's actions may time out.
+_CAUSED_BY_FAULTS = ("DeliveriesExhausted", "Busy", "TimeoutError")
 
 
 class Audit:

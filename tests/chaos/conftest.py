@@ -5,9 +5,8 @@ from collections import defaultdict
 
 import pytest
 from chaos.outside import Events, Sender, dead_letters
-from support.commands import eventually
 from support.kafka import Site
-from support.pods import Fleet, members
+from support.pods import Fleet, await_members
 
 
 class Deployment(Fleet):
@@ -30,7 +29,7 @@ class Deployment(Fleet):
 
     def await_workers(self, count):
         """Their group can settle later than the processors'."""
-        eventually(lambda: len(members(self.site.admin, self.site.name("workers"))) == count)
+        await_members(self.site.address, self.site.name("workers"), count)
 
     def results(self, run_ids):
         """Of runs that must complete."""

@@ -7,7 +7,7 @@ from chaos.outside import PATIENCE, Sender
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 from support.commands import eventually
-from support.pods import members, sharing
+from support.pods import await_members, settled_group, sharing
 
 from sagastream.topics.partitioning import partition_of
 
@@ -27,7 +27,6 @@ GENTLE = {"add", "drain", "deploy"}  # no process dies, so nothing may fail or r
 WITH_BROKER = {"broker", "takeover"}
 UNTIMED = [("add",), ("timers",), ("deploy",)]  # these don't start or don't end where `strike` measures
 _TIMER_SECONDS = 3
-_SECONDS_TO_BROKER = (3.5, 5.5)  # a dead pod's session ends after 6, and Kafka takes 9 to notice a dead broker
 
 
 def rounds(chance, faults):
@@ -50,7 +49,7 @@ class Faults:
         self._admin = AdminClient({"bootstrap.servers": cluster.address, "log_level": 0})
         self.pods = list(fleet.pods[:PODS])
         self.rough = []  # when each round that wasn't gentle began and ended
-        self.takeovers = []  # for each, whether it began while Kafka still took the dead broker for alive
+        self.takeovers = []  # for each, whether it was still under way when the broker had died
         self._victims = []
         self._ping_ids = (f"ping-{number}" for number in itertools.count())
         self._releases = map(str, itertools.count(2))
@@ -62,14 +61,12 @@ class Faults:
         Those runs queue behind each partition's backlog, and a committed read is what sees them. Every victim has
         partitions when it is struck, so this is never less than the time that its own partitions stood still.
         """
-        if WITH_BROKER & {*kinds}:
-            self._await_brokers()
-        burst = self._bookings.burst() if "timers" not in kinds else []
-        self._events.started(burst)
         self._victims = self._chance.sample(self.pods, PODS)
         faults = [getattr(self, f"_{kind}")() for kind in kinds]
         for fault in faults:
             next(fault)  # whatever must come first
+        burst = self._bookings.burst() if "timers" not in kinds else []
+        self._events.started(burst)
         began = time.time()
         for fault in faults:
             next(fault)
@@ -87,9 +84,12 @@ class Faults:
     def _settle(self):
         """The sum is too high for as long as a resumed pod believes that it still has its partitions."""
         sharing(*self.pods)
-        eventually(lambda: sum(pod.metric("partitions") for pod in self.pods) == self._partitions)
-        eventually(lambda: len(members(self._admin, f"{self._app}.workers")) == len(self.pods))
+        eventually(lambda: self._served() == self._partitions)
+        await_members(self._cluster.address, f"{self._app}.workers", len(self.pods))
         sharing(*self.pods)
+
+    def _served(self):
+        return sum(pod.metric("partitions") for pod in self.pods)
 
     def _ping(self, sleep):
         run_ids = {}
@@ -100,21 +100,37 @@ class Faults:
             self._sender.start("ping", run_id, sleep=sleep)
         return list(run_ids.values())
 
-    def _kill(self, *, wipe=False):
+    def _kill(self):
+        """It stays away until work has resumed, so the others carry on for a while beside partitions with no owner."""
         yield
-        self._replace(wipe=wipe)
+        pod = self._strike_down(wipe=False)
+        yield
+        self._replace(pod)
+
+    def _wipe(self):
+        """It is restarted at once, and joins while its former self is still in the group."""
+        yield
+        self._replace(self._strike_down(wipe=True))
         yield
 
-    def _replace(self, *, wipe):
+    def _strike_down(self, *, wipe):
         pod = self._victims.pop()
         assert pod.process.poll() is None, f"{pod.name} had stopped by itself"
         pod.kill()
         if wipe:
             pod.wipe()
+        return pod
+
+    def _replace(self, pod):
         self.pods[self.pods.index(pod)] = self._fleet.start(state=pod.state)
 
-    def _wipe(self):
-        return self._kill(wipe=True)
+    def _standby(self, **env):
+        """A new pod, held just short of joining, so that its slow start doesn't outlast the long actions."""
+        pod = self._fleet.start(env=env)
+        pod.url("probes")
+        pod.pause()
+        self.pods.append(pod)
+        return pod
 
     def _pause(self):
         yield
@@ -139,10 +155,10 @@ class Faults:
 
     def _add(self):
         """A fourth pod joins with no state. Afterwards an older one is drained."""
-        added = self._fleet.start()
-        added.wait_for("serving app")
+        added = self._standby()
         yield
-        self.pods.append(added)
+        added.resume()
+        added.wait_for("serving app")
         yield
         sharing(added)
         self._retire(self._victims.pop())
@@ -154,15 +170,16 @@ class Faults:
         pod.drain()
         yield
         assert pod.process.wait(PATIENCE) == 0, f"{pod.name} failed to drain"
-        self.pods[self.pods.index(pod)] = self._fleet.start(state=pod.state)
+        self._replace(pod)
 
     def _deploy(self):
         """A canary has two calls of one action the wrong way round. The next release replaces it, and an older pod."""
         halfway = self._bookings.round_trips()
         self._events.started(halfway)
+        canary = self._standby(RELEASE="reordered")
         yield
-        (canary,) = sharing(self._fleet.start(env={"RELEASE": "reordered"}))
-        self.pods.append(canary)
+        canary.resume()
+        sharing(canary)
         self._bookings.bring_back(halfway)
         self._events.until(lambda: all(it in self._events.endings or it in self._events.blocked for it in halfway))
         self._fleet.env["RELEASE"] = next(self._releases)
@@ -180,27 +197,27 @@ class Faults:
             self.pods.remove(pod)
 
     def _takeover(self):
-        """A pod is killed, and a broker just before the pod's partitions move, so their new owners meet a dead leader.
+        """A pod is killed, and then a broker at the instant when the pod's partitions have new owners.
 
-        The group's coordinator is spared, or nothing would move until Kafka had replaced the broker.
+        Any sooner, and the group can't settle until Kafka has dropped the broker. For the same reason the group's
+        coordinator is spared. This way the new owners start on their restores with a dead leader.
         """
-        group = f"{self._app}.processors"
-        former = eventually(lambda: members(self._admin, group))
-        [answer] = self._admin.describe_consumer_groups([group]).values()
-        broker = self._chance.choice(
-            [it for it in self._cluster.brokers if it.port != answer.result().coordinator.port]
-        )
+        self._await_brokers()
+        processors = self._cluster.address, f"{self._app}.processors"
+        group = settled_group(*processors, bool)
+        former = {member.member_id for member in group.members}
+        broker = self._chance.choice([it for it in self._cluster.brokers if it.port != group.coordinator.port])
         yield
-        self._replace(wipe=not self.takeovers or self._chance.random() < 0.5)
-        time.sleep(self._chance.uniform(*_SECONDS_TO_BROKER))
+        self._replace(self._strike_down(wipe=not self.takeovers or self._chance.random() < 0.5))
+        settled_group(*processors, lambda members: not former <= members)
         broker.kill()
-        eventually(lambda: members(self._admin, group) not in (former, set()), PATIENCE)
-        self.takeovers.append(broker.port in {it.port for it in self._admin.list_topics(timeout=30).brokers.values()})
+        self.takeovers.append(self._served() < self._partitions)
         yield
         broker.launch()
 
     def _broker(self):
         """It stays down until work has resumed without it, and catches up during the rounds that follow."""
+        self._await_brokers()
         yield
         broker = self._chance.choice(self._cluster.brokers)
         broker.kill()

@@ -75,6 +75,9 @@ def run(folder, options):
                 f"{seconds:5.1f} s  {len(load.sent):7,} transfers and {len(bookings.sagas):5,} sagas sent",
                 flush=True,
             )
+        while chaos.takeovers and not any(chaos.takeovers):
+            assert len(chaos.takeovers) < 5, "every takeover was over before its broker died"
+            chaos.strike(("takeover",))
         load.finish()
         bookings.finish()
         endings = dict(zip(planned, events.ended(planned), strict=True))
@@ -101,10 +104,8 @@ def run(folder, options):
     outside = Audit(bookings, ledger, events, unresolved, chaos.rough)
     print(outside.summary(), end="")
     print(f"{len(events.blocked)} runs blocked on a release that reordered their calls.")
-    print(f"{sum(chaos.takeovers)} of {len(chaos.takeovers)} timed takeovers began before Kafka missed the broker.\n")
+    print(f"{sum(chaos.takeovers)} of {len(chaos.takeovers)} timed takeovers were under way as their broker died.\n")
     report(times)
-    if chaos.takeovers and not any(chaos.takeovers):
-        print("No takeover met a dying broker, so this run says nothing about that.\n")
     return outside.problems | ({"the bank or its pods went wrong": problems} if problems else {})
 
 

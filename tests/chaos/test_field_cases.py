@@ -8,9 +8,9 @@ import subprocess
 import time
 import zlib
 from collections import Counter
-from pathlib import Path
 
 import pytest
+from chaos.errands import FIELD, PARTITIONS, approve, marks, start
 from chaos.outside import PATIENCE
 from support.commands import eventually
 from support.pods import sharing
@@ -20,32 +20,10 @@ from sagastream.state import timers
 from sagastream.topics.kafka.tables import Tables
 from sagastream.topics.partitioning import partition_of
 
-PARTITIONS = 4
-
 
 @pytest.fixture
 def field(deploy):
-    return deploy(Path(__file__).with_name("apps") / "field.py", partitions=PARTITIONS)
-
-
-def start(field, workflow, count, prefix="run", **args):
-    run_ids = [f"{prefix}-{number}" for number in range(count)]
-    for run_id in run_ids:
-        field.sender.start(workflow, run_id, **args)
-    field.sender.flush()
-    return run_ids
-
-
-def approve(sender, run_ids):
-    for run_id in run_ids:
-        sender.signal(run_id, "decision", "approved")
-    sender.flush()
-
-
-def marks(field):
-    """The run, step and process of each time that an action began."""
-    path = field.folder / "marks"
-    return [tuple(line.split()) for line in path.read_text().splitlines()] if path.exists() else []
+    return deploy(FIELD, partitions=PARTITIONS)
 
 
 @pytest.mark.parametrize("action", ["unwrap", "unwrap_by_topic"])
@@ -64,27 +42,6 @@ def test_an_action_that_kills_its_pod_every_time_fails_and_other_runs_finish(fie
     field.results(others)
     field.check()
     assert [run_id for run_id, *_ in marks(field)].count(poisoned) == deliveries
-
-
-@pytest.mark.parametrize("action", ["chore", "chore_by_topic"])
-def test_actions_that_outlast_a_deploy_are_not_taken_to_have_died(deploy, action):
-    settings = {"partitions": PARTITIONS, "max_deliveries": 1, "drain_timeout": 0.1}
-    field = deploy(Path(__file__).with_name("apps") / "field.py", **settings)
-
-    def begun_on(pod):
-        return {run_id for run_id, _, process in marks(field) if process == str(pod.process.pid)}
-
-    old = field.start().ready()
-    run_ids = start(field, "errand", 40, actions=[action])
-    eventually(lambda: len(begun_on(old)) == 40)
-    new = field.start()
-    field.events.until(lambda: begun_on(new) or field.events.endings)  # from a pod that is still there
-    assert old.stop() == 0
-    field.events.until(lambda: len(begun_on(new)) == 40 or field.events.endings)  # and from one that has left
-    (field.folder / "go").touch()
-
-    field.results(run_ids)
-    field.check()
 
 
 @pytest.mark.parametrize("action", ["chore", "chore_by_topic"])
@@ -266,9 +223,8 @@ def test_sigterm_drains_a_pod_without_running_any_action_twice(field):
     eventually(lambda: len(marks(field)) >= len(run_ids))
     assert str(leaving.process.pid) in {process for *_, process in marks(field)}
 
-    leaving.process.terminate()
-    leaving.wait_for("draining after SIGTERM")
-    time.sleep(2)  # a pod that let go of its partitions now would have its actions started again elsewhere
+    leaving.drain()
+    time.sleep(2)  # time for a new owner of its partitions to start its actions again
     (field.folder / "go").touch()
 
     assert leaving.process.wait(PATIENCE) == 0

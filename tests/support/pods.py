@@ -6,8 +6,10 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 from confluent_kafka import ConsumerGroupState, KafkaException
+from confluent_kafka.admin import AdminClient
 from support import commands
 
 
@@ -82,11 +84,23 @@ def sharing(*pods):
     return pods
 
 
-def members(admin, group):
-    """The ids of a consumer group's members. Empty while it rebalances, or can't be asked."""
-    [answer] = admin.describe_consumer_groups([group], request_timeout=2).values()
-    try:
-        found = answer.result()
-    except KafkaException:
-        return set()
-    return {member.member_id for member in found.members if found.state == ConsumerGroupState.STABLE}
+def settled_group(address, group, condition):
+    """A consumer group's description, as soon as it isn't rebalancing and the set of its members' ids is as wanted."""
+
+    def watch():
+        # Only for a while, since a client goes on asking a former coordinator.
+        admin, until = AdminClient({"bootstrap.servers": address, "log_level": 0}), time.monotonic() + 2
+        while time.monotonic() < until:
+            [answer] = admin.describe_consumer_groups([group], request_timeout=5).values()
+            with contextlib.suppress(KafkaException):
+                found = answer.result()
+                if found.state == ConsumerGroupState.STABLE and condition({it.member_id for it in found.members}):
+                    return found
+            time.sleep(0.02)
+        return None
+
+    return commands.eventually(watch)
+
+
+def await_members(address, group, count):
+    settled_group(address, group, lambda members: len(members) == count)

@@ -8,14 +8,15 @@ from sagastream import App, Context
 
 app = App("bank", entities=Path(__file__).parents[3] / "examples" / "wallets" / "wallets.yaml")
 withdraw, deposit = app.intent("WITHDRAW"), app.intent("DEPOSIT")
+TIMEOUT = 15  # an undo waits this long for an execution that died with its pod
 
 
-@app.action
+@app.action(timeout=TIMEOUT, tries=3)
 async def register() -> None:
     await asyncio.sleep(0.1)
 
 
-@app.action(connection="kafka")
+@app.action(timeout=TIMEOUT, tries=3, connection="kafka")
 def register_abroad() -> None:
     pass
 

@@ -53,6 +53,47 @@ async def chore_by_topic(step: int) -> None:
     await chore(step)
 
 
+@app.action
+def plain_chore(step: int) -> None:
+    leave_mark(f"step-{step}")
+    while not Path("go").exists():
+        time.sleep(0.02)
+
+
+@app.action(connection="kafka")
+def plain_chore_by_topic(step: int) -> None:
+    plain_chore(step)
+
+
+@app.action
+async def trifle(step: int) -> None:
+    leave_mark(f"step-{step}")
+
+
+@app.action(connection="kafka")
+async def trifle_by_topic(step: int) -> None:
+    await trifle(step)
+
+
+@app.action
+async def haul(step: int) -> None:
+    leave_mark(f"step-{step}")
+    await asyncio.sleep(3)  # ten times as long as a poisoned parcel takes to strike
+
+
+@app.action(connection="kafka")
+async def haul_by_topic(step: int) -> None:
+    await haul(step)
+
+
+@app.action(tries=3, backoff=0.1, timeout=1)
+async def stumble(step: int) -> None:
+    if current().attempt == 1:
+        raise ConnectionError
+    if current().attempt == 2:
+        await asyncio.Event().wait()
+
+
 @app.workflow
 async def errand(ctx: Context, actions: list[str]) -> None:
     for step, action in enumerate(actions):
@@ -65,6 +106,17 @@ async def approval(ctx: Context, timeout: float | None = None, attachment: str =
         return await ctx.signal("decision", str, timeout=timeout)
     except SignalTimeout:
         return "timed out"
+
+
+@app.workflow
+async def offer(ctx: Context, seconds: float, after_chore: bool = False) -> str:
+    """A signal races its deadline, or a cancel the end of its sleep."""
+    if after_chore:
+        await ctx.action(chore, 0)
+    if ctx.run_id.startswith("signal"):
+        return await approval(ctx, seconds)
+    await ctx.sleep(seconds)
+    return "charged"
 
 
 @app.workflow

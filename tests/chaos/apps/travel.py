@@ -6,7 +6,7 @@ import json
 import os
 import socket
 
-from bank import app
+from bank import TIMEOUT, app
 from pydantic import BaseModel
 
 from sagastream import Context, PermanentError, SignalTimeout, current
@@ -69,9 +69,9 @@ def register(verb: str, suffix: str = "", **options: object) -> None:
 
 
 ACTIONS = {}
-register("book")
+register("book", timeout=TIMEOUT)
 register("book", "_retried", tries=2, backoff=0.2, timeout=1.5)
-register("cancel")
+register("cancel", timeout=TIMEOUT)
 book = ACTIONS["book_async_direct"]
 
 
