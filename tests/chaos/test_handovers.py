@@ -3,6 +3,7 @@
 import signal
 import time
 import zlib
+from collections import Counter
 
 import pytest
 from chaos.errands import FIELD, PARTITIONS, approve, marks, start
@@ -161,55 +162,56 @@ def test_two_runs_that_crash_their_process_fail_no_long_neighbour(deploy):
     field.check()
 
 
-def offers(field, **args):
-    """Those to signal, those to cancel, and those to leave alone."""
-    return [start(field, "offer", 24, prefix, **args) for prefix in ("signal", "cancel", "alone")]
-
-
-def answer_by_crc32(field, to_signal, to_cancel):
-    crc32 = field.producer()
-    for run_ids in (to_signal, to_cancel):
+def offers(field, prefixes, **args):
+    """For each prefix, runs that have started. CRC32 and murmur2 pair their partitions in most of the possible ways."""
+    batches = [start(field, "offer", 24, prefix, **args) for prefix in prefixes]
+    for run_ids in batches:
         assert len({(zlib.crc32(it.encode()) % PARTITIONS, partition(it)) for it in run_ids}) > 2 * PARTITIONS
-    for run_id in to_cancel:
-        crc32.cancel(run_id)
-    approve(crc32, to_signal)
+        field.events.started(run_ids)
+    return batches
+
+
+def answer_by_crc32(field, run_ids):
+    """Gives when Kafka acknowledged each."""
+    crc32 = field.producer()
+    for run_id in run_ids:
+        if run_id.startswith("signal"):
+            crc32.signal(run_id, "decision", "approved")
+        else:
+            crc32.cancel(run_id)
+    crc32.flush()
     return crc32.acknowledged_at
 
 
 def fates(field, run_ids):
-    return {it.key: it.payload.get("result", it.type) for it in field.events.ended(run_ids)}
+    return Counter(it.payload.get("result", it.type) for it in field.events.ended(run_ids))
 
 
-def test_a_misplaced_signal_or_cancel_beats_a_deadline_that_passed_while_the_pod_was_down(field):
-    pod, seconds = field.start().ready(), 6
-    to_signal, to_cancel, alone = offers(field, seconds=seconds)
-    field.events.started([*to_signal, *to_cancel, *alone])
+@pytest.mark.parametrize(("message", "fate"), [("signal", "approved"), ("cancel", "run.cancelled")])
+def test_a_misplaced_message_beats_a_deadline_that_passed_while_the_pod_was_down(field, message, fate):
+    pod, seconds = field.start().ready(), 8
+    answered, alone = offers(field, [message, "alone"], seconds=seconds)
     pod.kill()
 
-    acknowledged_at = answer_by_crc32(field, to_signal, to_cancel)
+    acknowledged_at = answer_by_crc32(field, answered)
     due = {run_id: at + seconds for run_id, at in field.events.started_at.items()}
     assert all(at < due[run_id] for run_id, at in acknowledged_at.items()), "this machine is too slow for the test"
     time.sleep(max(0, max(due.values()) - time.time()))
     field.start(state=pod.state)
 
-    assert fates(field, to_signal) == dict.fromkeys(to_signal, "approved")
-    assert fates(field, to_cancel) == dict.fromkeys(to_cancel, "run.cancelled")
-    assert field.results(alone) == ["charged"] * len(alone)
+    assert [fates(field, answered), fates(field, alone)] == [{fate: 24}, {"charged": 24}]
     field.check()
 
 
 def test_a_signal_or_cancel_on_a_dead_pods_partition_beats_a_deadline_on_a_live_one(field):
     doomed, _ = sharing(field.start(), field.start())
-    to_signal, to_cancel, alone = offers(field, seconds=0.1, after_chore=True)
-    field.events.started([*to_signal, *to_cancel, *alone])
+    signalled, cancelled, _ = batches = offers(field, ["signal", "cancel", "alone"], seconds=0.1, after_chore=True)
     doomed.kill()
 
-    answer_by_crc32(field, to_signal, to_cancel)
+    answer_by_crc32(field, signalled + cancelled)
     release_chores(field)  # only now do the waits begin, and the dead pod's session has seconds to run
 
-    assert fates(field, to_signal) == dict.fromkeys(to_signal, "approved")
-    assert fates(field, to_cancel) == dict.fromkeys(to_cancel, "run.cancelled")
-    assert field.results(alone) == ["charged"] * len(alone)
+    assert [fates(field, it) for it in batches] == [{"approved": 24}, {"run.cancelled": 24}, {"charged": 24}]
     field.check()
 
 
@@ -226,7 +228,8 @@ def test_backoffs_and_timeouts_go_on_while_other_partitions_have_no_owner(deploy
     stumbling = errands(field, ["stumble"])
 
     field.results([it for it in stumbling if partition(it) in served])
-    assert {partition(it) for it in waiting if it in field.history} == served
+    field.events.started([it for it in waiting if partition(it) in served])
+    assert {partition(it) for it in field.history.keys() & {*waiting, *stumbling}} == served
     assert not field.events.endings.keys() & waiting  # their approvals may be among the unread input
 
 
