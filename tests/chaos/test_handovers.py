@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 
 import pytest
-from chaos.errands import FIELD, PARTITIONS, approve, marks, start
+from chaos.errands import FIELD, PARTITIONS, marks, start
 from chaos.outside import PATIENCE
 from support.commands import eventually
 from support.pods import sharing
@@ -188,7 +188,7 @@ def fates(field, run_ids):
 
 
 @pytest.mark.parametrize(("message", "fate"), [("signal", "approved"), ("cancel", "run.cancelled")])
-def test_a_misplaced_message_beats_a_deadline_that_passed_while_the_pod_was_down(field, message, fate):
+def test_a_misplaced_message_beats_a_deadline_that_passed_while_no_pod_was_up(field, message, fate):
     pod, seconds = field.start().ready(), 8
     answered, alone = offers(field, [message, "alone"], seconds=seconds)
     pod.kill()
@@ -197,7 +197,7 @@ def test_a_misplaced_message_beats_a_deadline_that_passed_while_the_pod_was_down
     due = {run_id: at + seconds for run_id, at in field.events.started_at.items()}
     assert all(at < due[run_id] for run_id, at in acknowledged_at.items()), "this machine is too slow for the test"
     time.sleep(max(0, max(due.values()) - time.time()))
-    field.start(state=pod.state)
+    field.start(state=pod.state), field.start()
 
     assert [fates(field, answered), fates(field, alone)] == [{fate: 24}, {"charged": 24}]
     field.check()
