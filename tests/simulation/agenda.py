@@ -17,6 +17,8 @@ class Agenda:
         self.now = 0  # true time in ms, which never falls
         self.offset = EPOCH  # what the machines' clocks add to it
         self.calm = False  # no more faults, and every action succeeds
+        self.gentle = self.chance(0.1)  # no faults at all: only slow actions, scale-out and drains
+        self.overlapping = self.fault(0.2)  # executions often outlive their timeouts, and their runs roll back
         self.trace = []
         self.situations = Counter()
         self._pending = []
@@ -29,7 +31,7 @@ class Agenda:
         return self.random.random() < probability
 
     def fault(self, probability):
-        return not self.calm and self.random.random() < probability
+        return not (self.calm or self.gentle) and self.random.random() < probability
 
     def up_to(self, longest):
         """A whole number that is as likely to be tiny as large, so that races on every scale come up."""

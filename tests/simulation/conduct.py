@@ -1,39 +1,53 @@
 """Checks of what a run may start, and when."""
 
-from math import inf
-
 import msgspec
-from simulation.interpreter import app
+from simulation.interpreter import NEW_CODE
 
-from sagastream.processors.runs.records import ACTION, CHILD, COMPENSATION
+from sagastream.processors.runs.steps import ActionRecord, CompensationRecord
+from sagastream.schemas.durations import millis
+from sagastream.schemas.settings import Settings
+
+_SETTLE = millis(Settings.model_fields["settle"].default)
 
 
 def check_task(attempt, task):
-    run = attempt.run
-    if task.attempt > (app.catalog.actions[task.action].tries or 1):
+    run, step = attempt.run, attempt.step
+    if task.attempt > (NEW_CODE.actions[task.action].tries or 1):
         attempt.broke("tries", f"got try {task.attempt}")
-    if (step := attempt.step) is not None and step.of and run.steps[step.of].retries > attempt.node.retry[0]:
+    if step is not None and step.of and run.steps[step.of].retries.count > attempt.node.retry[0]:
         attempt.broke("tries", "is one retry too many")
-    if run.frozen is not None and (task.attempt > run.frozen.get(task.step, 0) or not step.lost):
+    if run.frozen is not None and (task.attempt > run.frozen.get(task.step, 0) or not _was_lost(attempt)):
         attempt.broke("forward work", "was sent again after its run began to close, though no pod had lost it")
+
+
+def _was_lost(attempt):
+    if attempt.lost_outcome or attempt.withheld or any(each.orphaned for each in attempt.executions):
+        return True
+    return bool(attempt.silent - attempt.begun)
 
 
 def check_failure(attempt, error):
     step = attempt.step
-    if step is not None and step.kind == ACTION and not step.stopping and error["type"] == "Trouble":
-        latest = max(attempt.silent | attempt.heard_from)
-        if latest not in attempt.heard_from:
-            attempt.broke("tries", f"failed while its delivery {latest} was running")
+    by_its_own_report = type(step) is ActionRecord and not step.stopping and error["type"] == "Trouble"
+    if by_its_own_report and step.tries.delivery not in attempt.holder.heard_from:
+        attempt.broke("tries", f"failed while its delivery {step.tries.delivery} was running")
 
 
-def check_close_arrived(attempt, child, oldest_unread):
-    if attempt.closed and child.head.closing is None and oldest_unread(child.id) == inf:
+def check_no_bystander(attempt):
+    """It is failing for the deaths of its processes."""
+    for execution in attempt.executions if attempt.step is not None else ():
+        if execution.had_company and execution.task.delivery == attempt.step.tries.delivery:
+            attempt.broke("bystander", f"failed for a crash that may be another's, since {execution} wasn't alone")
+
+
+def check_close_arrived(attempt, child, is_idle):
+    if attempt.closed and child.head.closing is None and is_idle(child.id):
         attempt.broke("child close", "is a child that goes on, though its close has had time to reach it")
 
 
 def check_nothing_new(run):
     for block in run.failing_blocks.values():
-        members = range(block.number + 1, block.number + 1 + block.members.size)
+        members = range(block.number + 1, block.number + 1 + block.size)
         for wait in run.parked:
             # Only the workflow's code ends such a wait, so in a blocked run it stays, though no signal can retry it.
             barred = run.head.blocked is not None and run.steps[wait.of].stopping and wait.number in run.head.asking
@@ -41,21 +55,12 @@ def check_nothing_new(run):
                 run.broke("fail fast", f"parks step {wait.of} for a retry, though its block has failed")
     if run.head.closing is None:
         return
-    tries = {number: step.attempt for number, step in run.steps.items() if step.kind != COMPENSATION}
+    forward = {number: step for number, step in run.steps.items() if type(step) is not CompensationRecord}
+    tries = {number: step.tries.attempt if isinstance(step, ActionRecord) else 0 for number, step in forward.items()}
     if run.frozen is None:
         run.frozen = tries
     elif new := tries.keys() - run.frozen.keys():
         run.broke("forward work", f"began step {min(new)} after it began to close")
-
-
-def check_timer(run, step, oldest_unread):
-    """Given a step as it is being committed, before the run's facts have it."""
-    before = run.steps.get(step.number)
-    if before is not None and before.wake and step.tick and step.kind != CHILD:
-        if before.wake > run.head.clock:
-            run.broke("timer", f"step {step.number} woke early")
-        if before.wake > oldest_unread(run.id):
-            run.broke("timer", f"step {step.number} woke before input that was written in time")
 
 
 def check_raised_blocks(run):
@@ -66,16 +71,17 @@ def check_raised_blocks(run):
             continue
         if not (attempt.succeeded or attempt.failed or attempt.abandoned):
             attempt.broke("block", "is in flight, though its block has raised")
-        if attempt.in_time and attempt.node.undo and attempt.undo != "completed" and not attempt.undo_failures:
+        if attempt.in_time and attempt.node.undo and not attempt.was_undone and not attempt.undo_failures:
             attempt.broke("block", "wasn't undone before its block raised")
 
 
-def check_undo_task(attempt, task, resumed):
-    manner = "blind" if task.blank else "real"
-    if attempt.undo_keys.setdefault(manner, task.key) != task.key or task.key == task.step_key:
-        attempt.broke("undone twice", "has undos under different keys")
-    if len(attempt.undo_keys) > 1 and not (resumed and len(set(attempt.undo_keys.values())) > 1):
-        attempt.broke("undone twice", "had a blind undo, and a real one without `resume` or under the same key")
+def check_undo_task(attempt, task):
+    if task.step not in attempt.undos:
+        _check_undo_key(attempt, task)
+    if attempt.undos.setdefault(task.step, task).key != task.key:
+        attempt.broke("undone twice", "has an undo whose tries have different keys")
+    if attempt.step is not None and attempt.step.resolution is not None:
+        attempt.broke("resolve", "is being undone, though a person was told that it wouldn't be")
     if task.blank:
         if not (attempt.node.undo_on_failure and (attempt.reported or attempt.doubtful or attempt.failed)):
             attempt.broke("undo without its step", "got a blind undo")
@@ -85,11 +91,36 @@ def check_undo_task(attempt, task, resumed):
         attempt.broke("undo's arguments", "got another step's result")
 
 
+def _check_undo_key(attempt, task):
+    """An undo keeps its key, but for the one with a result after a blind one, and a blind one after settling."""
+    earlier = [each for each in attempt.undos.values() if bool(each.blank) == bool(task.blank)]
+    others = [each.key for each in attempt.undos.values() if bool(each.blank) != bool(task.blank)]
+    if task.key in (task.step_key, *others):
+        attempt.broke("undo's key", "has an undo that a service would take for a repeat of something else")
+    if not earlier:
+        return
+    if task.key != earlier[-1].key:
+        if not task.blank or task.sent < earlier[-1].sent + _SETTLE // 2:
+            attempt.broke("undone twice", "has undos under different keys")
+    elif not (task.blank or attempt.run.was_asked_to("resume") or len(attempt.executions) > 1 or attempt.silent):
+        attempt.broke("undone twice", "is undone again, with no `resume` and no other execution")
+
+
+def check_undo_waited(attempt):
+    """An undo is starting."""
+    for execution in attempt.executions:
+        task = execution.task
+        if not execution.has_reported and attempt.run.head.clock < task.sent + task.timeout:
+            attempt.broke("undo too soon", f"is being undone while {execution} may be running, within its timeout")
+
+
 def check_undo_order(attempt):
     """An undo is starting. Those of late successes and failed blocks start at once, and the rest as a stack."""
     run, node = attempt.run, attempt.node
     blind_in_rollback = not attempt.succeeded and run.frozen is not None and run.head.rolled_back
     if node is None or attempt.block not in ("", "returned") or not attempt.current:
+        return
+    if attempt.undos and attempt.undo != "failed":  # it has had its place in the order, and now runs again
         return
     if not (attempt.in_time or blind_in_rollback):
         return
@@ -100,8 +131,8 @@ def check_undo_order(attempt):
             continue
         if not (other.succeeded or other.failed or other.abandoned):
             attempt.broke("undo order", f"is being undone while step {other.number} is in flight")
-        later = other.in_time and other.node.undo and other.node.id > node.id
+        later = other.in_time and other.node.undo and other.place > attempt.place
         if not later or (node.level and other.node.level == node.level) or other.resolved:
             continue
-        if other.undo != "completed" and not (other.undo == "failed" and not other.node.halts):
+        if not other.was_undone and not (other.undo_failures and not other.node.halts):
             attempt.broke("undo order", f"is being undone before the later step {other.number}")

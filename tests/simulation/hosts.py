@@ -4,14 +4,19 @@ import functools
 from random import Random
 
 import msgspec
+from simulation import deadlines
 from simulation.agenda import Violation
 from simulation.cluster import FaultyLease
 
 from sagastream.processors.pod import Pod
 from sagastream.processors.runs.records import Head
 from sagastream.processors.slots import Slots
+from sagastream.processors.tx import Budget
 from sagastream.schemas.durations import NEVER
 from sagastream.schemas.settings import Settings
+from sagastream.topics.partitioning import partition_of
+
+_LAST_WORD = 2_000
 
 
 @functools.cache
@@ -31,16 +36,26 @@ class _WatchedSlots(Slots):
         return self.committing
 
 
+class _TinyBudget(Budget):
+    """Most turns have to put work off."""
+
+    def renew(self):
+        self.left = 300
+
+
 class Host:
     """One life of one pod."""
 
-    def __init__(self, log, world, journal, catalog, limits):
+    def __init__(self, name, log, world, journal, catalog, limits, fleet):
         self._agenda = agenda = log.agenda
         self._world = world
         self._journal = journal
         self._log = log
+        self._fleet = fleet
         self._slots = agenda.random.choice((1, 100, 100, 100))
-        self._in_hand = {}
+        self._in_hand = {}  # executions
+        self._unfinished = {}
+        self._closed = False
         self._outcomes = []
         self._turn_at = NEVER
         self._alarms = set()
@@ -48,11 +63,19 @@ class Host:
         self.catalog = catalog
         self.paused_until = 0
         self.alive = True
-        self.lease = FaultyLease(log, self.wake, self._landed)
+        self.departures = 0
+        self.draining = False
+        self.lease = FaultyLease(log, name, self.wake, self._landed, lambda: fleet.rebalance(self))
         chosen = _settings(agenda.random.choice((0, 30_000, 1 << 20, 1 << 20)), **limits)
         queues, random = ("default", "slow"), Random(agenda.random.random())
         self.pod = Pod(catalog, chosen, self.lease, log.partitions, self, queues, self._clock, random)
         self.pod.slots = _WatchedSlots(self, queues)
+        if agenda.chance(0.05):
+            agenda.count("a pod's turns were tiny")
+            self.pod._budget = _TinyBudget()
+
+    def __str__(self):
+        return self.lease.name
 
     def _clock(self):
         return self._agenda.clock() + self._skew
@@ -67,16 +90,41 @@ class Host:
         agenda, self._turn_at = self._agenda, NEVER
         if not self.alive:
             return
-        if self.pod.turn(0):
+        before = self._timers()
+        if self.pod.turn(0) or (self.pod.wake_at <= self._clock() and self._timers() != before):
             self.wake()
             return
-        delay = self.pod.wake_at - self._clock()
-        if self.pod.wake_at != NEVER and delay > 0 and agenda.now + delay not in self._alarms:
+        if self.draining and not self.pod.slots.outcomes:
+            if self._closed:
+                self._fleet.end(self)
+            elif not self.busy():
+                self.abandon()
+        if self.lease in self._log.held:
+            self._check_alarms()
+        # While a deadline is held, a real pod looks again every few milliseconds, and so meets its next timer.
+        now = self._clock()
+        delay = min((due for each in self.pod.owned.values() for due in each._next if due > now), default=NEVER) - now
+        if delay < NEVER - now and agenda.now + delay not in self._alarms:
             self._alarms.add(agenda.now + delay)
             agenda.after(delay, self.wake)
 
-    def _landed(self, outputs, changes):
-        self._journal.commit(outputs, self.pod.slots.committing, changes, self._log.oldest_unread)
+    def _timers(self):
+        """A turn that only finds out what is due has nothing to commit, and yet the next has work."""
+        return [(partition._unrecovered, *partition._next) for partition in self.pod.owned.values()]
+
+    def _check_alarms(self):
+        self._agenda.count("a deadline was held")
+        for run in self._journal.runs.values():
+            number = partition_of(run.id.encode(), self._log.partitions)
+            partition = self.pod.owned.get(number)
+            if partition and partition.wake_at and partition.tx.store is self._log.state[number] and not self.draining:
+                deadlines.check_no_alarm_waits(run, self._clock())
+
+    def _landed(self, outputs, changes, seems_aborted):
+        tasks = self.pod.slots.committing
+        self._journal.commit(outputs, tasks, changes, self._log)
+        for task in tasks if seems_aborted else ():
+            self._world.withhold(task)
         if self._agenda.chance(0.25):
             self._check_caches(changes)
 
@@ -91,6 +139,25 @@ class Host:
                 if record != stored:
                     raise Violation(f"cache: {key} differs from what is stored:\n{record}\n{stored}")
 
+    def drain(self):
+        self.draining = True
+        self.pod.drain()
+        self.wake()
+
+    def abandon(self):
+        """The drain's time is up. The pod has a moment for its last word, and its actions report no more."""
+        if self.alive and not self._closed:
+            if self._unfinished:
+                self._agenda.fault_happened("an action outlasted a drain", self)
+            self.pod.abandon()
+            self._closed, self.departures = True, self.departures + 1
+            self._agenda.after(_LAST_WORD, self._fleet.end, self)
+            self.wake()
+
+    def die(self):
+        if self.alive:
+            self._fleet.restart(self)
+
     def crash(self):
         self.alive = False
         for outcome in self._outcomes + self.pod.slots.outcomes:
@@ -102,21 +169,35 @@ class Host:
 
     def submit(self, tasks):
         for task in tasks:
-            self._in_hand[task.incarnation, task.step, task.delivery] = task
-            self._world.perform(task, self, direct=True)
+            self._unfinished[_delivery(task)] = task
+            self._in_hand[_delivery(task)] = self._world.perform(task, self, direct=True)
+        for execution in self._in_hand.values():
+            execution.had_company |= len(self._in_hand) > 1
 
     def report(self, outcome):
-        self._outcomes.append(outcome)
-        self.wake()
+        if self._closed:
+            self._world.lose(outcome)
+        else:
+            self._outcomes.append(outcome)
+            self.wake()
 
     def collect(self):
         outcomes, self._outcomes = self._outcomes, []
         for outcome in outcomes:
-            self._in_hand.pop((outcome.incarnation, outcome.step, outcome.delivery), None)
+            self._in_hand.pop(_delivery(outcome), None)
+            if outcome.status != "timeout":
+                del self._unfinished[_delivery(outcome)]
         return outcomes
 
     def in_hand(self):
-        return self._in_hand.values()
+        return [execution.task for execution in self._in_hand.values()]
+
+    def unfinished(self):
+        return self._unfinished.values()
 
     def busy(self):
         return bool(self._in_hand or self._outcomes)
+
+
+def _delivery(message):
+    return message.incarnation, message.step, message.delivery

@@ -1,15 +1,12 @@
-"""The one app of every schedule. Its workflows interpret a generated program, and the model world plays its actions."""
+"""The app of every schedule. Its workflows interpret a generated program, and the model world plays its actions."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sagastream import RESULT, App, Context
 from sagastream.schemas.errors import ActionFailed, ChildCancelled, ChildExpired, ChildFailed, SignalTimeout
 
-app = App("simulated", entities=Path(__file__).with_name("wallets.yaml"))
 nodes = []  # of the program that is being run
-functions = {name: app.intent(name) for name in ("DEPOSIT", "WITHDRAW")}
 
 _CAUGHT = (ActionFailed, ChildFailed, ChildExpired, ChildCancelled, SignalTimeout)
 
@@ -18,50 +15,63 @@ class Planned(Exception):
     pass
 
 
-def _action(name, **options):
-    async def action(node: int, padding: str = "", result: Any = None) -> str:
-        raise NotImplementedError("the model world plays each task")
+class _Code:
+    """One release of the app. It may lack definitions, make `alike` calls in reverse, or pass other arguments."""
 
-    functions[name] = app.action(name=name, **options)(action)
+    def __init__(self, *, lacks=(), reverses=False, suffix=""):
+        self.reverses = reverses
+        self.suffix = suffix
+        self._app = app = App("simulated", entities=Path(__file__).with_name("wallets.yaml"))
+        self._homes = dict.fromkeys(lacks, App("another"))
+        self.functions = {name: app.intent(name) for name in ("DEPOSIT", "WITHDRAW")}
+        self._action("once", timeout="5s")
+        self._action("thrice", tries=3, timeout="2s")
+        self._action("queued", timeout="5s", connection="kafka")
+        self._action("queued_twice", tries=2, timeout="2s", connection="kafka", queue="slow")
+        self._action("undo", timeout="2s")
+        self._action("undo_once", tries=1, timeout="5s")
+        self._action("undo_queued", tries=2, timeout="2s", connection="kafka", queue="slow")
+        self._workflow("flow")
+        self._workflow("flow_on_kafka", connection="kafka")
+        self._workflow("flow_with_timeout", timeout="12s")
+        self._workflow("flow_that_cancels", close_policy="cancel")
+        self.catalog = app.catalog
+
+    def _action(self, name, **options):
+        async def action(node: int, padding: str = "", result: Any = None) -> str:
+            raise NotImplementedError("the model world plays each task")
+
+        self.functions[name] = self._homes.get(name, self._app).action(name=name, **options)(action)
+
+    def _workflow(self, name, **options):
+        async def workflow(ctx: Context, plan: int, padding: str = "", heard: tuple[str, ...] = ()) -> list[str]:
+            interpreter = _Interpreter(self, ctx, list(heard))
+            await interpreter.run(nodes[plan])
+            return [ctx.run_id, *interpreter.heard]
+
+        self.functions[name] = self._homes.get(name, self._app).workflow(name=name, **options)(workflow)
 
 
-def _workflow(name, **options):
-    async def workflow(ctx: Context, plan: int, padding: str = "", heard: tuple[str, ...] = ()) -> list[str]:
-        interpreter = _Interpreter(ctx, list(heard))
-        await interpreter.run(nodes[plan])
-        return [ctx.run_id, *interpreter.heard]
-
-    functions[name] = app.workflow(name=name, **options)(workflow)
-
-
-_action("once", timeout="5s")
-_action("thrice", tries=3, timeout="2s")
-_action("queued", timeout="5s", connection="kafka")
-_action("queued_twice", tries=2, timeout="2s", connection="kafka", queue="slow")
-_action("undo", timeout="2s")
-_action("undo_once", tries=1, timeout="5s")
-_action("undo_queued", tries=2, timeout="2s", connection="kafka", queue="slow")
-_workflow("flow")
-_workflow("flow_on_kafka", connection="kafka")
-_workflow("flow_with_timeout", timeout="12s")
-_workflow("flow_that_cancels", close_policy="cancel")
-
-
-def _without(*names):
-    def rest(definitions):
-        return {key: each for key, each in definitions.items() if getattr(each, "name", key) not in names}
-
-    new = app.catalog
-    return replace(new, actions=rest(new.actions), workflows=rest(new.workflows), by_function=rest(new.by_function))
-
-
-OLD_CODE = (_without("queued", "undo", "flow_that_cancels"), _without("once", "undo_queued", "flow_on_kafka"))
+NEW_CODE = _Code().catalog
+# What a deploy replaces: each kind's catalogs, and why they may block a run.
+OLD_CODE = {
+    "lacked definitions": (
+        (
+            _Code(lacks=("queued", "undo", "flow_that_cancels")).catalog,
+            _Code(lacks=("once", "undo_queued", "flow_on_kafka")).catalog,
+        ),
+        ["NotDeployed"],
+    ),
+    "made calls in another order": ((_Code(reverses=True).catalog,), ["NonDeterminism"]),
+    "passed other arguments": ((_Code(suffix="!").catalog,), []),
+}
 
 
 class _Interpreter:
     """What it asserts fails the run with an error that no program plans, which the checks then report."""
 
-    def __init__(self, ctx, heard):
+    def __init__(self, code, ctx, heard):
+        self.code = code
         self.ctx = ctx
         self.heard = heard
         self.handles = []
@@ -71,7 +81,8 @@ class _Interpreter:
             await getattr(self, f"_{node.kind}")(node)
 
     def _declare(self, node):
-        ctx, function, padding = self.ctx, functions[node.name], "." * node.padding
+        ctx, functions = self.ctx, self.code.functions
+        function, padding = functions[node.name], "." * node.padding + self.code.suffix
         if node.kind == "intent":
             money, ref = {"wallet": node.wallet, "amount": node.amount}, f"{ctx.run_id} {node.id}"
             step = ctx.action(function, **money, ref=f"do {ref}")
@@ -119,14 +130,24 @@ class _Interpreter:
         if self.handles:
             await self.handles.pop(0)
 
+    def _members(self, node):
+        return node.body[::-1] if node.alike and self.code.reverses else node.body
+
+    async def _loop(self, node):
+        """Until the second call, other code can't be told from other arguments, so the results are checked last."""
+        results = [await self._declare(member) for member in self._members(node)]
+        for member, result in zip(self._members(node), results, strict=True):
+            self._check(member, result)
+
     async def _parallel(self, node):
+        members = self._members(node)
         try:
-            results = await self.ctx.parallel(*map(self._declare, node.body), fail_fast=node.fail_fast)
+            results = await self.ctx.parallel(*map(self._declare, members), fail_fast=node.fail_fast)
         except _CAUGHT:
             self.ctx.tag(f"block {node.id}", "raised")
             raise
         self.ctx.tag(f"block {node.id}", "returned")
-        for member, result in zip(node.body, results, strict=True):
+        for member, result in zip(members, results, strict=True):
             self._check(member, result)
 
     async def _saga(self, node):

@@ -1,7 +1,9 @@
 """Producers and operators: they start, signal, cancel, resume and resolve runs, and send intents to wallets."""
 
+import zlib
+
 import msgspec
-from simulation.programs import SIGNALS, WALLETS, WORKFLOWS
+from simulation.programs import SIGNALS, WALLETS
 
 from sagastream.schemas import wire
 from sagastream.schemas.messages import Cancel, Intent, ReadRun, Resolve, Resume, Signal, Start
@@ -21,11 +23,14 @@ class Outside:
         self._agenda = log.agenda
         self._journal = journal
         self._sent = 0
+        self._by_crc32 = self._agenda.chance(0.4)  # as librdkafka's producers choose partitions
 
     def send(self, key, message):
         agenda = self._agenda
         agenda.say(key, "<-", msgspec.json.encode(message).decode())
-        partition = BY_KEY
+        partition = zlib.crc32(key.encode()) % self._log.partitions if self._by_crc32 else BY_KEY
+        if isinstance(message, Signal | Cancel):
+            self._journal.acknowledged[key].append((agenda.clock(), message))
         if agenda.fault(0.15):
             agenda.count("input was misplaced")
             partition = agenda.random.randrange(self._log.partitions)
@@ -39,7 +44,7 @@ class Outside:
         self._sent += 1
         return f"m{self._sent}"
 
-    def start(self, plan):
+    def start(self, plan, workflows):
         agenda, random = self._agenda, self._agenda.random
         self.roots.append(run_id := f"root{plan.id}")
         if agenda.chance(0.1):
@@ -48,8 +53,9 @@ class Outside:
             order = _raw({"wallet": wallet, "run": run_id, "plan": plan.id})
             self.send(wallet, Intent("ORDER", order, self._new_id()))
             return
-        start = Start(random.choice(WORKFLOWS), run_id, _raw({"plan": plan.id}))
-        start.timeout, start.delay = random.choice((None,) * 6 + (0.05, 3)), random.choice((None,) * 9 + (2,))
+        start = Start(random.choice(workflows), run_id, _raw({"plan": plan.id}))
+        start.timeout = random.choice((0.05, 3)) if agenda.fault(0.25) else None
+        start.delay = 2 if agenda.chance(0.1) else None
         self.send(run_id, start)
 
     def meddle(self, deed):
@@ -79,14 +85,14 @@ class Outside:
         self.send(run_id, Cancel(run_id, compensate=True, reason="compensating"))
 
     def resume(self, run_id):
-        self._journal.resumed = True
+        self._journal.asked[run_id].add("resume")
         self.send(run_id, Resume(run_id, self._new_id()))
 
     def resolve(self, run_id, step=None):
         if (run := self._journal.runs.get(run_id)) is not None and run.head.unresolved:
-            run.resolves += 1
+            run.asked.add("resolve")
             step, note = step or self._agenda.random.choice(list(run.head.unresolved)), self._new_id()
-            self.send(run_id, Resolve(run_id, step, note, note))
+            self.send(run_id, Resolve(run_id, step, note, note, applied=self._agenda.chance(0.3)))
 
     def read(self, run_id):
         if run_id in self._journal.runs:

@@ -1,6 +1,8 @@
 """Generates workflow trees as data. Durations are seconds, and ids rise in the order of declaration."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+
+from simulation import service
 
 ACTIONS = ("once", "thrice", "queued", "queued_twice")
 UNDOS = ("undo", "undo_once", "undo_queued")
@@ -31,6 +33,9 @@ class Node:
     padding: int = 0  # bytes in its arguments and result
     trouble: float = 0  # how likely each delivery is to go wrong
     undo_trouble: float = 0
+    fatal: bool = False  # it kills the process that runs it
+    service: str = ""  # the kind of service behind its action and its undo
+    alike: bool = False  # its body is calls that differ only in their arguments, as in a loop over a set
     # What the nodes around it mean for it. Only the checks read these.
     halts: bool = False
     level: int = 0
@@ -47,13 +52,28 @@ class Node:
 class Program:
     """Each program leaves some features out and leans on others, which finds more than an even mix does."""
 
-    def __init__(self, random):
+    def __init__(self, random, *, healthy, overlapping, alike):
+        """Nothing in a `healthy` program fails by itself.
+
+        `overlapping` has it lean on actions that are tried again, and `alike` on calls that a deploy can reorder.
+        """
         self.nodes = [None]
+        self._healthy = healthy
         self._random = random
         self._budget = random.choice((3, 5, 8, 14))
         self._lean = {name: random.choice((0, 1, 1, 4)) * usual for name, usual in _USUAL.items()}
-        self._kinds = [*_KINDS]
-        self._weights = [weight * random.choice((0, 1, 1, 3)) + (kind == "action") for kind, weight in _KINDS.items()]
+        weights = {kind: weight * random.choice((0, 1, 1, 3)) + (kind == "action") for kind, weight in _KINDS.items()}
+        weights["loop"] = 10 * alike
+        self._actions = ACTIONS
+        if overlapping:
+            self._lean |= {"trouble": 0.9, "raises": 0.7, "retry": 0.4, "deadline": 0, "tolerated": 0.4}
+            self._budget, weights["action"] = random.choice((2, 4)), 15
+            self._actions = (*ACTIONS, "thrice", "thrice", "thrice", "queued_twice")
+        if healthy:
+            self._lean |= dict.fromkeys(("raises", "deadline", "child_id"), 0)
+            weights["transfer"] = 0
+        self.workflows = [name for name in WORKFLOWS if not (healthy and name == "flow_with_timeout")]
+        self._kinds, self._weights = [*weights], [*weights.values()]
         self.roots = [self._plan(0) for _ in range(random.choice((1, 1, 1, 2)))]
 
     def __str__(self):
@@ -92,8 +112,10 @@ class Program:
         node = self._new(kind)
         if kind == "parallel":
             node.fail_fast = random.random() < 0.7
-            kinds = random.choices(("action", "child", "intent"), (5, 4, 1), k=random.randint(2, 3))
+            kinds = random.choices(("action", "child", "intent"), (5, 4, not self._healthy), k=random.randint(2, 3))
             node.body = tuple(self._step(each, depth, policy, level or node.id, node.id) for each in kinds)
+        elif kind == "loop":
+            self._fill_loop(node, depth, policy, level)
         elif kind == "saga":
             node.on_undo_failure, node.together = random.choice(("stop", "continue")), random.random() < 0.5
             node.body = self._sequence(depth, node.on_undo_failure, (level or node.id) * node.together, 3)
@@ -106,8 +128,20 @@ class Program:
         elif kind == "values":
             node.amount = random.randint(1, 9)
         elif kind != "join":
-            node.seconds = self._seconds() if kind == "sleep" or random.random() < 0.7 else 0
+            times_out = random.random() < 0.7 and not (self._healthy and kind == "signal")
+            node.seconds = self._seconds() if kind == "sleep" or times_out else 0
         return node
+
+    def _fill_loop(self, node, depth, policy, level):
+        random, block = self._random, 0
+        if random.random() < 0.3:
+            node.kind, node.fail_fast, level, block = "parallel", True, level or node.id, node.id
+        first = self._step(random.choice(("action", "action", "child")), depth, policy, level, block)
+        first.child_id, first.retry = "", ()
+        second = replace(first, id=self._new(first.kind).id)
+        self.nodes[second.id] = second
+        second.body = tuple(self._plan(depth + 1) for _ in first.body)
+        node.alike, node.body = True, (first, second)
 
     def _step(self, kind, depth, policy, level, block=0):
         random = self._random
@@ -122,16 +156,18 @@ class Program:
             node.name, node.undo = random.sample(("WITHDRAW", "DEPOSIT"), 2)
             node.wallet, node.amount = random.choice(WALLETS), random.choice((1, 30, 90))
             return node
-        if random.random() < 0.85:
+        if random.random() < (0.85 if node.kind == "action" else 0.7):
             node.undo, node.undo_trouble = random.choice(UNDOS), 0.7 * self._has("undo_trouble")
-        node.padding = 2_100 * self._has("padding")
+        node.service, node.padding = random.choice(service.KINDS), random.choice((2_100, 4_200)) * self._has("padding")
         if self._has("retry"):
             node.retry = (random.randint(1, 2), random.choice((None, 2, 30)))
         if node.kind == "action":
-            node.name, node.trouble = random.choice(ACTIONS), 0.7 * self._has("trouble")
+            node.name, node.trouble = random.choice(self._actions), 0.7 * self._has("trouble")
+            node.fatal = self._has("fatal_beside_others" if block else "fatal")
             node.undo_on_failure = bool(node.undo) and self._has("undo_on_failure")
             return node
-        node.name, node.close_policy = random.choice(WORKFLOWS), random.choice(("", "abandon", "cancel", "fail"))
+        node.name = random.choice(self.workflows)
+        node.close_policy = random.choice(("", "abandon", "cancel", "fail"))
         node.child_id = random.choice(("taken", f"named{node.id}")) if self._has("child_id") else ""
         node.body = (self._plan(depth + 1),)
         return node
@@ -159,6 +195,8 @@ _USUAL = {
     "undo_trouble": 0.2,
     "undo_on_failure": 0.25,
     "retry": 0.15,
+    "fatal": 0.005,
+    "fatal_beside_others": 0.04,
     "padding": 0.1,
     "child_id": 0.15,
 }

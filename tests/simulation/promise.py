@@ -5,7 +5,7 @@ And its converse: nothing else is undone or named.
 
 from collections import Counter
 
-from sagastream.processors.runs.records import CHILD
+from sagastream.processors.runs.steps import SETTLING, ActionRecord, ChildRecord, Undoable
 
 _PLANNED_ERRORS = {"Planned", "Trouble", "Rejected", "SignalTimeout", "ActionExpired", "RunConflict", "TimeoutError"}
 _PLANNED_ERRORS |= {"RunCancelled", "RunExpired", "ParentClosed", "DeliveriesExhausted", "LimitExceeded"}
@@ -23,7 +23,8 @@ def check_ending(run):
         step = attempt.step
         if attempt.node is not None:
             _check_kept(attempt)
-        if step is not None and step.kind == CHILD and step.close_policy != "abandon":
+            _check_abandoned(attempt)
+        if type(step) is ChildRecord and step.close_policy != "abandon":
             reported = attempt.succeeded or attempt.failed
             if not reported and (not attempt.closed or (run.head.rolled_back and attempt.current)):
                 attempt.broke("child close", "is a child that is still in flight, though its parent has ended")
@@ -33,15 +34,21 @@ def check_at_rest(run, *, healed=None):
     """Once nothing is in flight. `healed` has each attempt's count of failed undos before a last `resume`."""
     if run.end is None or run.head.open:
         run.broke("stuck", f"is {run.head.status} with {[step for step in run.steps.values() if not step.ended]}")
-    if Counter(step.name for step in run.steps.values() if step.listed) != (run.head.unresolved or {}):
+    listed = [step for step in run.steps.values() if isinstance(step, Undoable) and step.listed]
+    if Counter(step.name for step in listed) != (run.head.unresolved or {}):
         run.broke("unresolved", "names other steps than its history marks")
+    if run.head.settling or any(step.listed == SETTLING for step in listed):
+        run.broke("unresolved", "has a step that was to clear by itself, and so raises no alert")
     _check_manner_of_ending(run)
+    _check_one_key(run)
     for attempt in run.attempts.values():
         if attempt.node is None:
             if attempt.listed:
                 attempt.broke("padded", "is listed, though it never began")
             continue
         _check_kept(attempt)
+        _check_service(attempt)
+        _check_abandoned(attempt)
         _check_needed(attempt)
         _check_told(attempt)
         if attempt.listed and not _reason_to_list(attempt, healed):
@@ -69,13 +76,55 @@ def _check_kept(attempt):
         attempt.broke("promise", "took effect, and is neither undone nor unresolved")
 
 
+def _check_service(attempt):
+    """Once every request has landed, an undo that once ran counts for nothing. The effect is there or it isn't."""
+    if _is_owed_an_undo(attempt) and attempt.effect.present and not (attempt.listed or attempt.resolved):
+        attempt.broke("promise", "is applied at the service after its undo, and isn't unresolved")
+    if attempt.in_time and attempt.undo is None and not (attempt.effect.present or attempt.resolved):
+        attempt.broke("lost effect", "succeeded and was kept, but isn't applied at the service")
+
+
+def _was_awaited_and_left(attempt):
+    """Whether the code joined a child that it had started is taken from the record."""
+    if not attempt.abandoned or (attempt.node.started and not attempt.step.awaited):
+        return False
+    return attempt.block == "raised" or (attempt.run.head.rolled_back and attempt.current)
+
+
+def _check_abandoned(attempt):
+    stays = not attempt.failed and not (attempt.succeeded and attempt.node.undo)
+    if _was_awaited_and_left(attempt) and stays and not (attempt.listed or attempt.resolved):
+        attempt.broke("abandoned child", "is a child that was awaited, and runs on or has completed, unlisted")
+
+
+def _check_one_key(run):
+    first = {}
+    for attempt in run.attempts.values():
+        if attempt.node is None or not attempt.effect.present or attempt.listed or attempt.resolved:
+            continue
+        if (other := first.setdefault(attempt.node.id, attempt)).effect is not attempt.effect:
+            attempt.broke("two keys", f"is applied at the service, and so is the same call as step {other.number}")
+
+
+def check_healthy(run):
+    """In a schedule with no faults, only a parent's close ends a run early."""
+    if run.head.error is not None and run.head.error.type != "ParentClosed":
+        run.broke("healthy", f"ended {run.head.closing} with {run.head.error}")
+    for attempt in run.attempts.values():
+        step = attempt.step
+        if type(step) is ActionRecord and (step.listed or (attempt.failed and not step.stopping)):
+            attempt.broke("healthy", f"is listed or has failed, with {step.error}")
+
+
 def _check_needed(attempt):
     run = attempt.run
     if attempt.undone and not attempt.applied and not attempt.node.undo_on_failure:
         attempt.broke("undo without its step", "never took effect")
-    if attempt.undo is None or _is_owed_an_undo(attempt) or "blind" in attempt.undo_keys:
+    if attempt.undo is None or _is_owed_an_undo(attempt) or "blind" in attempt.undo_manners:
         return
-    if attempt.resolved and not attempt.undo_keys:  # its undo was blocked, and a person skipped it
+    if attempt.failed and attempt.node.undo_on_failure and run.was_asked_to("resume"):  # while it was listed
+        return
+    if attempt.resolved and not attempt.undos:  # its undo was blocked, and a person skipped it
         return
     cut_short = attempt.block is None and run.head.closing != "completed"  # its block may have been about to raise
     if not cut_short or attempt.succeeded_after_end:
@@ -83,16 +132,19 @@ def _check_needed(attempt):
 
 
 def _check_told(attempt):
-    if "completed" in attempt.reported and not (attempt.succeeded or attempt.lost_outcome):
+    forgotten = attempt.step is None and not attempt.node.undo  # `continue_as_new` may drop what can't be undone
+    if "completed" in attempt.reported and not (attempt.succeeded or attempt.lost_outcome or forgotten):
         attempt.broke("lost outcome", "reported a success that its run never recorded")
     if attempt.succeeded and not attempt.applied:
         attempt.broke("events", "succeeded without taking effect")
-    if attempt.listed or attempt.resolved:
-        return
-    if attempt.silent and not attempt.succeeded and "blind" not in attempt.undone:
-        attempt.broke("unknown outcome", "may have started without reporting, and isn't unresolved")
-    if attempt.child and attempt.child.head.unresolved and attempt.step and not attempt.step.child_note:
+    if attempt.child and attempt.child.head.unresolved and attempt.step and not attempt.listed:
         attempt.broke("unresolved child", "is a child with unresolved steps that its parent doesn't list")
+    if attempt.listed or attempt.resolved or forgotten:
+        return
+    if attempt.unknown and not attempt.succeeded and "blind" not in attempt.undone:
+        attempt.broke("unknown outcome", "may have taken effect, and isn't unresolved")
+    if any(each.outlived_undo and not each.ended for each in attempt.executions):
+        attempt.broke("unknown outcome", "was undone beside an execution that never reported, and isn't unresolved")
 
 
 def _reason_to_list(attempt, healed):
@@ -100,16 +152,18 @@ def _reason_to_list(attempt, healed):
         return True
     if attempt.doubtful and not attempt.succeeded and attempt.undo != "completed":
         return True
+    if attempt.succeeded and attempt.undo == "completed" and (attempt.silent or attempt.lost_outcome):
+        return True  # another execution may still take effect
+    if attempt.succeeded and attempt.abandoned and not attempt.node.undo:
+        return attempt.step.awaited and attempt.step.disowned
     others = attempt.run.attempts.values()
     if healed is not None:
         failed = [other for other in others if other.undo_failures > healed[other]]
-    elif attempt.succeeded and attempt.undo_keys.keys() == {"blind"}:
-        return True
     else:
         failed = [other for other in others if other.undo_failures]
     if attempt in failed and attempt.undo == "failed":
-        return attempt.applied or attempt.ran
-    halted = any(other.node.halts and other.node.id >= attempt.node.id for other in failed if other.node)
+        return attempt.applied or attempt.ran or attempt.doubtful
+    halted = any(other.node.halts and other.place >= attempt.place for other in failed if other.node)
     may_be_owed = _is_owed_an_undo(attempt) and not (attempt.undo == "completed" and _is_undone(attempt))
     return halted and attempt.run.head.rolled_back and may_be_owed
 

@@ -11,7 +11,11 @@ _SAGA_STEPS = {"DEPOSITED": "busy", "WITHDRAWN": "spending", "WENT_QUIET": "quie
 _SIGNS = {"DEPOSITED": 1, "WITHDRAWN": -1}
 _LASTING = b"ewct"  # entities, rows, and the partition's two counters
 # Outside callers don't wait for answers, so what they ask in vain is dead-lettered.
-_EXPECTED_LETTERS = {b"RunClosed": b"", b"Rejected": b"TOO_POOR", b"InvalidInput": b"has no unresolved step"}
+_EXPECTED_LETTERS = {
+    b"RunClosed": [b""],
+    b"Rejected": [b"TOO_POOR"],
+    b"InvalidInput": [b"has no unresolved step", b"is being undone right now"],
+}
 
 
 def _records(log, topic):
@@ -81,8 +85,8 @@ def check_wallets(log, journal, outside):
 def check_dead_letters(log):
     for record in _records(log, names.DEAD_LETTERS):
         headers = dict(record.headers)
-        expected = _EXPECTED_LETTERS.get(headers[dead_letters.ERROR])
-        if expected is None or expected not in headers[dead_letters.CAUSE]:
+        expected = _EXPECTED_LETTERS.get(headers[dead_letters.ERROR], ())
+        if not any(words in headers[dead_letters.CAUSE] for words in expected):
             raise Violation(f"dead letter: {headers}")
 
 

@@ -4,15 +4,13 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from itertools import count, islice
 from pathlib import Path
 
 import pytest
-from simulation.agenda import Violation
+from simulation.agenda import Agenda, Violation
+from simulation.sabotage import BROKEN_RULES, RULES_OF_OVERLAPS
 from simulation.schedule import simulate
-
-from sagastream.processors.runs import actions, children, lifecycle, rollback
-from sagastream.processors.runs.records import COMPLETED
-from sagastream.processors.runs.run import Run
 
 QUICK_SET = range(1_200)
 
@@ -34,6 +32,21 @@ _SITUATIONS = [
     "a pod had old code",
     "a commit landed, but seemed to abort",
     "a commit was fenced",
+    "two executions overlapped",
+    "the service refused a key in progress",
+    "a request landed after its undo",
+    "an undo ran again under its key",
+    "a blind undo ran again after settling",
+    "an exception left an outcome unknown",
+    "a retry kept its key",
+    "an awaited child completed, and stayed listed",
+    "a parent resolved its child's steps",
+    "a claim was answered with wait",
+    "an action outlasted a drain",
+    "there were only rebalances and drains",
+    "a run was blocked by reordered calls",
+    "a deploy replaced code that passed other arguments",
+    "a deadline was held",
 ]
 
 
@@ -55,49 +68,9 @@ def test_a_seed_gives_the_same_schedule_in_every_process():
     assert stories[0] == stories[1] != b""
 
 
-def _close_without_waiting(close):
-    return lambda run, step, *, wait, plain_cancel=False: close(run, step, wait=False, plain_cancel=plain_cancel)
-
-
-def _trust_the_close(receive):
-    """The parent takes a child that it has closed to have undone itself, even if that had completed first."""
-
-    def broken(run, step, report):
-        if step.stopping and report.status == COMPLETED:
-            step.undo = None
-        receive(run, step, report)
-
-    return broken
-
-
-def _earliest_first(stack):
-    def broken(run):
-        run.head.cursor = run.head.count - 1
-        return reversed(list(stack(run)))
-
-    return broken
-
-
-def _nothing(original):
-    return lambda *args: None
-
-
-BROKEN_RULES = {
-    "a late success is left applied": (rollback, "late_success", _nothing, "promise"),
-    "a child that outran its close is left applied": (children, "receive", _trust_the_close, "promise|undo order"),
-    "a closed child isn't waited for": (children, "close", _close_without_waiting, "child close|undo order|promise"),
-    "undos run earliest first": (rollback, "_stack", _earliest_first, "undo order"),
-    "a halted rollback lists nothing": (rollback, "_mark_overdue", _nothing, "promise"),
-    "a failed delivery stays unknown": (actions, "_strike_off", _nothing, "padded"),
-    "a dead pod's tasks are forgotten": (actions, "recover", _nothing, "stuck"),
-    "continue_as_new drops unsettled steps": (
-        lifecycle,
-        "_is_unsettled",
-        _nothing,
-        "promise|lost outcome|unknown|unresolved|crash",
-    ),
-    "pruning leaves steps behind": (Run, "drop_step", _nothing, "pruning"),
-}
+def _seeds_for(rule):
+    """Far more than it takes, since any change to the engine gives each seed another schedule."""
+    return islice((seed for seed in count() if rule not in RULES_OF_OVERLAPS or Agenda(seed).overlapping), 5_000)
 
 
 @pytest.mark.parametrize("rule", BROKEN_RULES)
@@ -105,5 +78,5 @@ def test_a_broken_rule_is_caught(rule, monkeypatch):
     owner, name, breaker, verdict = BROKEN_RULES[rule]
     monkeypatch.setattr(owner, name, breaker(getattr(owner, name)))
     with pytest.raises(Violation, match=rf"(?s)^({verdict}).*Program:.*Trace.*Seed \d+ failed"):
-        for seed in QUICK_SET:
+        for seed in _seeds_for(rule):
             simulate(seed)
