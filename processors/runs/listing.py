@@ -66,11 +66,18 @@ def reason(step: Undoable) -> Reason | None:
         return None
     if isinstance(step, ActionRecord):
         silent = step.tries.outcome == executions.UNKNOWN or bool(step.tries.executions)
-        return Reason.UNKNOWN if step.tries.doubtful and (silent or undo is not None) else None
+        unknown = step.tries.doubtful and (silent or undo is not None)
+        return Reason.UNKNOWN if unknown or _may_be_doubled(step) else None
     assert isinstance(step, ChildRecord)
     if step.in_flight and (step.awaited or (undo is not None and undo.state == UNTRIED)):
         return Reason.CHILD_RUNNING
     return Reason.CHILD_COMPLETED if step.result is not None and step.awaited and undo is None else None
+
+
+def _may_be_doubled(step: ActionRecord) -> bool:
+    """It has reported since a person undid it, and its retry has another key."""
+    replaced = step.retries is not None and step.retries.replaced
+    return replaced and step.tries.outcome in executions.MAY_HAVE_ACTED
 
 
 def _has_straggler(step: Undoable) -> bool:

@@ -159,6 +159,8 @@ def _retry(run: Run, failed: Undoable, builder: Retriable) -> None:
         step.awaited = declared.awaited
     elif isinstance(step, ActionRecord) and isinstance(failed, ActionRecord) and _may_be_applied(failed):
         _pass_on_key(run, failed, step)
+    elif failed.resolution is not None:
+        _retries_of(failed).replaced = True
     builder.launch(run, step, family.count)
 
 

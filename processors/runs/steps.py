@@ -139,6 +139,7 @@ class Retries(Struct, array_like=True, omit_defaults=True, gc=False):
     previous: int = 0  # on a retry: the attempt before it
     gate: int = 0  # the signal wait that parks this attempt
     heir: int = 0  # the retry that took over this attempt's key, and with it whatever effect it had
+    replaced: bool = False  # a person said that it was undone, and so its retry got a new key
 
 
 class Undoable(Step):

@@ -157,6 +157,10 @@ def _reason_to_list(attempt, healed):
     if attempt.succeeded and attempt.abandoned and not attempt.node.undo:
         return attempt.step.awaited and attempt.step.disowned
     others = attempt.run.attempts.values()
+    retried = any(other.place == attempt.place and other.effect is not attempt.effect for other in others)
+    acted = not attempt.was_undone and not attempt.reported.isdisjoint(("completed", "failed"))
+    if retried and acted and attempt.run.was_asked_to("resolve"):
+        return True  # it may be applied under two keys
     if healed is not None:
         failed = [other for other in others if other.undo_failures > healed[other]]
     else:

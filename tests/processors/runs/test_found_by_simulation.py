@@ -3,13 +3,13 @@
 import contextlib
 
 import pytest
-from support.rig import Rig, no_errors_logged
+from support.rig import Rig, no_errors_logged, raw
 
 from sagastream import App, Context, PermanentError
 from sagastream.processors.workers.executor import timed_out
 from sagastream.schemas import wire
 from sagastream.schemas.errors import ActionFailed
-from sagastream.schemas.messages import Claim, Custody, Grant, Resume, Signal
+from sagastream.schemas.messages import Claim, Custody, Grant, Outcome, Resolve, Resume, Signal
 from sagastream.schemas.settings import Settings
 from sagastream.testing import Sandbox
 from sagastream.topics import names
@@ -251,3 +251,21 @@ def test_pruning_leaves_no_timer_of_a_step_whose_first_try_never_ended():
         rig.start(reserves, "another")  # which empties the cache
         rig.advance("365d")
         assert [key for key in rig.log.state[0].rows if key.endswith(b"run")] == []
+
+
+@app.workflow
+async def pays(ctx: Context) -> None:
+    await ctx.action(slow).retry_on_signal("again")
+
+
+def test_a_success_that_comes_after_a_person_has_undone_and_retried_its_step_is_listed(rig):
+    rig.actions.stuck.add("slow")
+    rig.start(pays)
+    for message in timed_out(rig.actions.taken[0]), Resolve("run", "slow", "it never arrived"), Signal("run", "again"):
+        rig.send(message)
+    first, second = rig.actions.taken
+    assert (first.key != second.key, rig.info().unresolved) == (True, [])
+    rig.send(
+        *(Outcome("run", it.incarnation, it.step, it.delivery, "completed", raw("paid")) for it in (second, first))
+    )
+    assert (rig.info().status, rig.info().unresolved) == ("completed", ["slow"])
