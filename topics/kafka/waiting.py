@@ -1,17 +1,20 @@
 """How a polling thread waits: for records, for a `wake`, and for calls that would block it."""
 
+import atexit
 import contextlib
 import queue
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from sagastream.schemas.errors import Unavailable
 from sagastream.topics.kafka.clients import logger
 
 T = TypeVar("T")
 
+_EXIT_SECONDS = 5.0
 _SHORTEST_NAP, _LONGEST_LISTENING_NAP, _LONGEST_NAP = 0.0003, 0.005, 0.05  # seconds
 
 
@@ -61,6 +64,7 @@ class Errand(Generic[T]):
         self._error: Exception | None = None
         self._cancelled = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(work,), name="sagastream-kafka", daemon=True)
+        _errands.add(self)
         self._thread.start()
 
     def _run(self, work: Callable[[], T]) -> None:
@@ -84,8 +88,23 @@ class Errand(Generic[T]):
             raise self._error
         return self._result
 
-    def cancel(self) -> None:
+    def cancel(self, wait: float = 0) -> None:
         self._cancelled.set()
+        if wait > 0:
+            self._thread.join(wait)
+
+
+_errands: weakref.WeakSet[Errand[Any]] = weakref.WeakSet()
+
+
+@atexit.register
+def _end_errands() -> None:
+    """An answer that reaches librdkafka while Python shuts down calls back into it, and the process segfaults."""
+    errands, deadline = list(_errands), time.monotonic() + _EXIT_SECONDS
+    for errand in errands:
+        errand.cancel()
+    for errand in errands:
+        errand.cancel(deadline - time.monotonic())
 
 
 class Deputy:
