@@ -129,7 +129,7 @@ def step_acted(run: Run, step: Undoable, news: str) -> None:
         return
     if undo.state == UNTRIED:
         plain_cancel = run.head.closing == CANCELLED and not run.head.rolled_back
-        if step.disowned and step.result is not None and not plain_cancel:
+        if step.disowned and step.result is not None and (undo.owed or not plain_cancel):
             undo.owed = True
             start(run, step)
         return

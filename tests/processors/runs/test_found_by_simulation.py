@@ -9,7 +9,7 @@ from sagastream import App, Context, PermanentError
 from sagastream.processors.workers.executor import timed_out
 from sagastream.schemas import wire
 from sagastream.schemas.errors import ActionFailed
-from sagastream.schemas.messages import Claim, Custody, Grant, Outcome, Resolve, Resume, Signal
+from sagastream.schemas.messages import Cancel, Claim, Custody, Grant, Outcome, Resolve, Resume, Signal
 from sagastream.schemas.settings import Settings
 from sagastream.testing import Sandbox
 from sagastream.topics import names
@@ -269,3 +269,16 @@ def test_a_success_that_comes_after_a_person_has_undone_and_retried_its_step_is_
         *(Outcome("run", it.incarnation, it.step, it.delivery, "completed", raw("paid")) for it in (second, first))
     )
     assert (rig.info().status, rig.info().unresolved) == ("completed", ["slow"])
+
+
+@app.workflow
+async def reserves_warily(ctx: Context) -> None:
+    await ctx.action(reserve).compensate_with(release).compensate_on_failure()
+
+
+def test_an_undo_that_resume_asked_for_and_resolve_called_off_runs_if_its_step_succeeds_after_all(rig):
+    rig.actions.stuck.add("reserve")
+    rig.start(reserves_warily)
+    for message in Cancel("run"), Resume("run"), Resolve("run", "reserve"), rig.actions.perform(rig.actions.taken[0]):
+        rig.send(message)
+    assert (rig.info().unresolved, len(rig.events("compensation.completed"))) == ([], 1)
