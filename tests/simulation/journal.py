@@ -39,6 +39,7 @@ class Journal:
         self._by_key = {}
         self._by_ref = {}
         self._by_task = {}
+        self._granted = set()
 
     def attempt_of(self, message):
         """The attempt that a task, or a message about one, does or undoes. None if no commit has had the task."""
@@ -53,10 +54,11 @@ class Journal:
             if claim.run_id not in self._open_until_now:
                 attempt.broke("forward work", "was granted to a worker after its run began to close")
             attempt.silent.add(grant.delivery)
-        elif (
-            grant.verdict == "drop" and (claim.orderly or not claim.redelivery) and claim.delivery not in attempt.begun
-        ):
-            attempt.silent.discard(claim.delivery)
+            self._granted.add((claim.incarnation, claim.step, grant.delivery))
+        elif grant.verdict == "drop" and (claim.orderly or not claim.redelivery):
+            granted = (claim.incarnation, claim.step, claim.delivery) in self._granted
+            if not granted and claim.delivery not in attempt.begun:  # so its run knows that it never began
+                attempt.silent.discard(claim.delivery)
 
     def commit(self, outputs, direct_tasks, changes, log):
         self._commits += 1
