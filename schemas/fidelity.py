@@ -55,6 +55,18 @@ def changes(written: Any, read: Any, *, converting: bool = False) -> Iterator[Ch
     return _changes(written, read, (), converting=converting)
 
 
+def may_hold_more(given: Any, converted: Any) -> bool:
+    """Whether a conversion may have ignored keys that are worth storing. What an object has besides is left behind."""
+    found = list(changes(given, converted, converting=True))
+    return not same(given, converted) and not any(_read_off(each.written, each.read) for each in found)
+
+
+def _read_off(given: Any, made: Any) -> bool:
+    """Whether a model was made from another object's attributes, as `from_attributes` asks."""
+    asks = isinstance(made, BaseModel) and made.model_config.get("from_attributes", False)
+    return asks and not isinstance(given, (dict, _class(made)))
+
+
 def members(value: Any) -> dict[Any, Any] | None:
     """What a container holds, by name, index or key."""
     if type(value) is dict:
@@ -78,16 +90,27 @@ def members(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-def secret_in(value: Any, path: Path = ()) -> Change | None:
+def unstorable_in(value: Any, path: Path = ()) -> Change | None:
+    """A secret, or an iterator, which is empty once it has been looked at."""
     if isinstance(value, SECRETS):
         return Change(path, f"is secret: {why_no_secret(value)}")
-    held = members(value) or {}
+    if (held := members(value)) is None:
+        return Change(path, "is an iterator: make it a list") if isinstance(value, Iterator) else None
     for key, each in held.items():
-        if type(key) not in _SCALARS and (found := secret_in(key, (*path, (value, KEY)))):
+        if type(key) not in _SCALARS and (found := unstorable_in(key, (*path, (value, KEY)))):
             return found
-        if type(each) not in _SCALARS and (found := secret_in(each, (*path, (value, key)))):
+        if type(each) not in _SCALARS and (found := unstorable_in(each, (*path, (value, key)))):
             return found
     return None
+
+
+def listed(value: Any) -> Any:
+    """With a list for each iterator in plain containers, so that the value can be looked at more than once."""
+    if type(value) is dict:
+        return {key: each if type(each) in _SCALARS else listed(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([each if type(each) in _SCALARS else listed(each) for each in value])
+    return list(map(listed, value)) if hasattr(type(value), "__next__") else value
 
 
 def _class(value: Any) -> type:
@@ -104,16 +127,25 @@ def _changes(written: Any, read: Any, path: Path, *, converting: bool) -> Iterat
         if written != read:
             yield Change(path, "is an int that a float can't hold", written, read)
     elif (kind := _class(written)) is not _class(read):
-        converted = converting and kind in _CONVERTIBLE
+        converted = converting and (kind in _CONVERTIBLE or _read_off(written, read))
         yield Change(
             path, f"is a {kind.__name__} but reads back as a {_class(read).__name__}", written, read, converted
         )
         if converted and not isinstance(read, set | frozenset) and (held := members(written)):
-            yield from _changes_within(written, held, members(read) or {}, path, converting=True)
+            within = _changes_within(written, held, members(read) or {}, path, converting=True)
+            yield from (each for each in within if not (isinstance(read, BaseModel) and _as_a_model_takes_it(each)))
     elif (held := None if kind in _SCALARS else members(written)) is not None:
         yield from _container_changes(written, read, held, path, converting=converting)
     elif not converting and (what := _leaf_change(written, read)):
         yield Change(path, what, written, read)
+
+
+def _as_a_model_takes_it(change: Change) -> bool:
+    """A model's own constructor turns a `StrEnum` into a `str` too, and a tuple into a list."""
+    given, kind = change.written, type(change.read)
+    if type(given) is tuple:
+        return kind is list
+    return type(given) is not kind and isinstance(given, kind) and given == change.read
 
 
 def _container_changes(

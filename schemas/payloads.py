@@ -13,12 +13,12 @@ import pydantic
 
 from sagastream.schemas import fidelity
 from sagastream.schemas.errors import InvalidInput, UsageError
-from sagastream.schemas.values import merging, places
+from sagastream.schemas.values import merging, places, subclasses
 from sagastream.schemas.values.notes import read_verbatim, without_notes
 from sagastream.schemas.values.plain import Plain, is_json
 from sagastream.schemas.values.reading import Reader
 from sagastream.schemas.values.trees import Tree
-from sagastream.schemas.values.writing import Form, Writer, undeclared
+from sagastream.schemas.values.writing import Form, Writer, undeclared, with_class
 
 SCALARS = (int, str, bool, type(None))  # JSON holds these as they are, so they need no conversion and no check
 write_scalars = msgspec.json.Encoder().encode
@@ -64,9 +64,17 @@ class Codec:
         try:
             if type(value) is self._scalar:
                 return write_scalars(value)
-            return self._plainly(value) or self._converting(value, whole)
+            return self._plainly(value) or self._converting(fidelity.listed(value), whole)
         except Exception as error:
             raise _explain(error) from None
+
+    def as_given(self, value: object) -> bytes | None:
+        """Plain JSON without the defaults that its reader will generate, so that it is the same whenever it is sent."""
+        if self._tree.generates and is_json(value):
+            with contextlib.suppress(InvalidInput):
+                if not self._lost(value, self.decode(data := ANY.encode(value))):
+                    return data
+        return None
 
     def normalize(self, data: bytes) -> bytes:
         """JSON from outside as it is stored: what was sent, and its defaults, so that every read gives the same."""
@@ -77,7 +85,7 @@ class Codec:
         try:
             if self._is_plain(value) and "default" not in self._tree.kinds:
                 return data
-            _refuse_secrets(value)
+            _refuse_unstorable(value)
             return self._merged(data, value) or self._plainly(value) or self._checked(value)
         except Exception as error:
             raise _explain(error) from None
@@ -93,7 +101,7 @@ class Codec:
 
     def _undeclared(self, value: object) -> Any:
         """A model or a datetime under `Any`, whose reader gets plain JSON."""
-        _refuse_secrets(value)
+        _refuse_unstorable(value)
         return without_notes(msgspec.json.decode(codec(type(value)).draft(value)))
 
     def _plainly(self, value: object) -> bytes | None:
@@ -101,7 +109,8 @@ class Codec:
             if not self._is_plain(value):
                 return None
             data = self._to_json(value, by_alias=False, round_trip=True, warnings=False)
-        except Exception:  # the slow way finds where it is
+        except Exception:  # the slow way finds where it is, unless this try has used up an iterator
+            _refuse_unstorable(value)
             return None
         if self._constrained or len(data) > _MOST_DIGITS:
             self._read(data)
@@ -116,19 +125,25 @@ class Codec:
         data = self._plainly(converted)
         if data is not None and not self._has_unions and is_json(value) and data == write_scalars(value):
             return data  # it was the very JSON of what it stands for
-        if change := places.difference(self._tree, self._tree.root, value, converted, converting=True):
+        if self._lost(value, converted):
             with contextlib.suppress(InvalidInput):
                 return self._checked(value)
-            raise InvalidInput(f"{change}. {_ADVICE}")
+            data, converted = None, subclasses.kept(value, converted)
+            if change := self._lost(value, converted):
+                raise InvalidInput(f"{change}. {_ADVICE}")
         data = data or self._checked(converted)
-        if whole and not fidelity.same(value, converted):
+        if whole and fidelity.may_hold_more(value, converted):
+            _refuse_unstorable(converted)
             with contextlib.suppress(InvalidInput):
                 return self._merged(ANY.encode(value), converted) or data
         return data
 
+    def _lost(self, value: object, converted: object) -> fidelity.Change | None:
+        return places.difference(self._tree, self._tree.root, value, converted, converting=True)
+
     def _checked(self, value: object) -> bytes:
         """The first form of the value that reads back as it is."""
-        _refuse_secrets(value)
+        _refuse_unstorable(value)
         tried: dict[bytes, InvalidInput] = {}
         for form in Form:
             try:
@@ -171,12 +186,13 @@ class _Unannotated(Codec):
     """For a sender that lacks the annotation. Its reader may have one, so models and datetimes keep their notes."""
 
     def _undeclared(self, value: object) -> Any:
-        return msgspec.json.decode(codec(type(value)).encode(value))
+        written = msgspec.json.decode(codec(type(value)).encode(value))
+        return with_class(value, written, type(value).__name__) or written  # the reader may have a union
 
 
-def _refuse_secrets(value: object) -> None:
-    if secret := fidelity.secret_in(value):
-        raise InvalidInput(str(secret))
+def _refuse_unstorable(value: object) -> None:
+    if found := fidelity.unstorable_in(value):
+        raise InvalidInput(str(found))
 
 
 def _unwritable(value: object) -> str:

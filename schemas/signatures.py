@@ -95,6 +95,11 @@ class Signature:
             raise self._wrong(f"missing {', '.join(sorted(missing))}")
         return data
 
+    def encode_start(self, values: dict[str, Any]) -> bytes:
+        """For a pod to `normalize`. Equal arguments give the same JSON, which is how it knows a repeated start."""
+        data = self.encode(values)
+        return self._arguments.as_given(values) or data
+
     def decode(self, data: bytes, blank: Collection[str] = ()) -> dict[str, Any]:
         """The parameters in `blank` get None, whatever their annotation."""
         try:

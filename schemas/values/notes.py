@@ -5,6 +5,8 @@ first: `{"$value": "2027-03-27T09:00:00+01:00", "$sagastream": {"zone": "Europe/
 take them out again.
 """
 
+import contextlib
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -69,3 +71,13 @@ def ordinary(data: bytes) -> bytes:
         return msgspec.json.encode(without_notes(read_verbatim(data)))
     except (ValueError, RecursionError):  # not written by a codec, and its reader will say what is wrong
         return data
+
+
+def has_notes(data: bytes) -> bool:
+    """Whether any object in this JSON has the key, however it is spelt."""
+    if SIGN not in data and b"\\u00" not in data:
+        return False
+    keys: set[str] = set()
+    with contextlib.suppress(ValueError, RecursionError):  # its reader will say what is wrong
+        json.loads(data, object_hook=keys.update, parse_int=str)
+    return NOTE in keys

@@ -59,6 +59,8 @@ def _place(tree: Tree, schema: Schema | None, change: Change) -> tuple[Schema | 
             schema = choices.get(name or "")
         elif kind == "model" and schema.get("root_model") and path:
             schema, path = schema["schema"] if path[0][1] == "root" else None, path[1:]
+        elif kind == "lax-or-strict" and not path:  # one type, such as `Path`, whatever unions it is built from
+            break
         elif kind not in ("model", "dataclass") and (inner := schema.get("schema") or schema.get("lax_schema")):
             schema = inner
         elif path:

@@ -13,11 +13,13 @@ from zoneinfo import ZoneInfo
 import msgspec
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
+from sagastream.schemas.values import subclasses
 from sagastream.schemas.values.notes import NOTE, SIGN, VALUE, note_on, ordinary, without_notes, without_notes_at
 from sagastream.schemas.values.sets import STABLE
 from sagastream.schemas.values.trees import Schema, Tree, assigned_fields, members_of, validator
 
 _FRACTION = re.compile(rb"[:,\[]\s*-?\d+[.eE]")  # to allow for the text's start as well would make it far slower
+_SUBCLASS = b'"subclass"'
 _ANYTHING: Any = {"type": "any"}
 _BOOL_NOTE = core_schema.dict_schema(values_schema=core_schema.literal_schema(["bool"]), min_length=1)
 
@@ -26,7 +28,7 @@ class Reader:
     def __init__(self, tree: Tree, part: Schema, decode_as: Callable[[Any, bytes], Any]) -> None:
         self._tree, self._part, self._decode_as = tree, part, decode_as
         self._decimals = "decimal" in tree.kinds
-        self._validators: dict[tuple[bool, bool], SchemaValidator] = {}
+        self._validators: dict[tuple[bool, bool, bool], SchemaValidator] = {}
         self.validator = self._validator(notes=False, exact=False)
 
     def read(self, data: bytes) -> Any:
@@ -49,14 +51,22 @@ class Reader:
         return self.read(fewer)
 
     def _read(self, data: bytes, *, notes: bool, exact: bool) -> Any:
-        validate = self._validator(notes=notes, exact=exact).validate_json
+        validate = self._validator(notes=notes, exact=exact, subclassed=notes and _SUBCLASS in data).validate_json
         return validate(data, by_alias=True, by_name=True, context=_fractions(data) if exact else None)
 
-    def _validator(self, *, notes: bool, exact: bool) -> SchemaValidator:
-        if (notes, exact) not in self._validators:
-            changes = [self._heeding_notes] * notes + [_stable] + [partial(_exact, strict=self._tree.strict)] * exact
-            self._validators[notes, exact] = validator(self._tree.built(self._part, *changes))
-        return self._validators[notes, exact]
+    def _validator(self, *, notes: bool, exact: bool, subclassed: bool = False) -> SchemaValidator:
+        if (key := (notes, exact, subclassed)) not in self._validators:
+            heeding = self._heeding_subclasses if subclassed else self._heeding_notes
+            changes = [heeding] * notes + [_stable] + [partial(_exact, strict=self._tree.strict)] * exact
+            self._validators[key] = validator(self._tree.built(self._part, *changes))
+        return self._validators[key]
+
+    def _heeding_subclasses(self, schema: Schema) -> Any:
+        usual = self._heeding_notes(schema)
+        if schema["type"] not in subclasses.KINDS:
+            return usual
+        restored = _after(lambda read: subclasses.restore(read[0][VALUE], read[0][NOTE]["subclass"]), _wrapper(usual))
+        return _by_note(lambda note: "subclass" in note, usual, {True: restored})
 
     def _heeding_notes(self, schema: Schema) -> Any:
         kind = schema["type"]
@@ -77,6 +87,8 @@ class Reader:
         if _reads_moments(schema):
             placed = _after(lambda read: _placed(read[0][VALUE], read[0][NOTE]), _wrapper(schema))
             return _by_note(lambda note: "zone" in note or "fold" in note, schema, {True: placed}, moments=True)
+        if kind == "function-before":
+            return {**schema, "function": {**schema["function"], "function": _unaware(schema["function"]["function"])}}
         if members := members_of(schema):
             named: dict[Any, Any] = {}
             for name, member in members.items():
@@ -144,6 +156,18 @@ def _mark_unset(read: tuple[dict[str, Any], Any, set[str]]) -> Any:
     if note := fields.pop(NOTE):
         given.difference_update(note.get("unset", ()), (NOTE,))
     return read
+
+
+def _unaware(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's validator that comes before a model's own is given its fields without the note."""
+
+    def validate(written: Any, *info: Any) -> Any:
+        if not (note := note_on(written)) or VALUE in written:
+            return function(written, *info)
+        made = function({key: each for key, each in written.items() if key != NOTE}, *info)
+        return made | {NOTE: note} if type(made) is dict else made
+
+    return validate
 
 
 def _through_init(written: Any, read: Callable[[Any], Any]) -> Any:

@@ -97,6 +97,7 @@ class Tree:
         self.definitions: dict[str, Schema] = {each["ref"]: each for each in whole.get("definitions", ())}
         self._unions: list[Schema] = []
         self.strict = False  # anywhere in it
+        self.generates = False  # whether it has a `default_factory`
         self.kinds: set[str] = set()
         self.aliases: dict[str, list[str]] = {}
         self._checkers: dict[int, tuple[Schema, SchemaValidator]] = {}
@@ -134,6 +135,7 @@ class Tree:
             ]
             schema["metadata"] = {_NAMES: unique}
         self.kinds.add(kind)
+        self.generates |= "default_factory" in schema
         self.strict |= bool(schema.get("strict") or schema.get("config", {}).get("strict"))
         if members_of(schema):
             schema["metadata"][_ORIGINAL] = len(self._unions)

@@ -15,7 +15,7 @@ from pydantic_core import core_schema, to_jsonable_python
 
 from sagastream.schemas import fidelity
 from sagastream.schemas.errors import UsageError
-from sagastream.schemas.values import places
+from sagastream.schemas.values import places, subclasses
 from sagastream.schemas.values.notes import NOTE, noted, wrapped
 from sagastream.schemas.values.reading import Reader
 from sagastream.schemas.values.trees import Schema, Tree, assigned_fields, fields_of, members_of, serializer
@@ -32,6 +32,7 @@ class Form(enum.IntEnum):
     NAMING_MEMBERS = 1  # of unions, where the reader would pick another, and the `bool` that stands for an `int`
     OMITTING_DEFAULTS = 2  # which pydantic never validates, so that they may not fit their own field
     NAMING_EVERY_MEMBER = 3  # since what stands around a union can sway the reader's pick
+    NAMING_SUBCLASSES = 4  # such as a `StrEnum` under `str`
 
 
 class Writer:
@@ -50,12 +51,15 @@ class Writer:
         kind = schema["type"]
         if kind == "any" and "serialization" not in schema:
             return {**schema, "serialization": core_schema.plain_serializer_function_ser_schema(self._undeclared)}
-        if (keys := schema.get("keys_schema", {})).get("type") == "datetime":  # a key has no room for a note
-            return {**schema, "keys_schema": keys["serialization"]["schema"]}
+        keys = schema.get("keys_schema", {})
+        if keys.get("serialization", {}).get("function") in (_with_zone, _naming_subclass):  # a key can't hold a note
+            schema = {**schema, "keys_schema": keys["serialization"]["schema"]}
         if kind in ("set", "frozenset"):
             return _hooked(schema, _in_order)
-        if kind == "int" and self._form >= Form.NAMING_MEMBERS:
-            return _hooked(schema, _naming_bool)
+        if kind == "int" and self._form >= Form.NAMING_MEMBERS:  # for a `bool`
+            return _hooked(schema, _naming_subclass)
+        if kind in subclasses.KINDS and self._form >= Form.NAMING_SUBCLASSES and not members_of(schema):
+            return _hooked(schema, _naming_tuple if kind == "list" else _naming_subclass)
         if kind == "datetime":
             return _hooked(schema, _with_zone)
         if kind == "model" and not schema.get("root_model"):
@@ -117,11 +121,15 @@ class Writer:
                     self._tree, members[name], value, readers[0].read(data)
                 ):
                     return written
-            if _has_fields(value) and not isinstance(value, RootModel) and type(written) is dict:
-                return noted(written, **{"class": name})
-            return wrapped(written, member=name)
+            return with_class(value, written, name) or wrapped(written, member=name)
 
         return write
+
+
+def with_class(value: Any, written: Any, name: str) -> dict[str, Any] | None:
+    """A model or a dataclass with a note that tells a union which member it is. Nothing for any other value."""
+    is_object = _has_fields(value) and not isinstance(value, RootModel) and type(written) is dict
+    return noted(written, **{"class": name}) if is_object else None
 
 
 def _hooked(schema: Schema, hook: Hook) -> Schema:
@@ -140,8 +148,16 @@ def _place(written: Any) -> tuple[int, Any]:
     return (1, written) if type(written) is str else (2, json.dumps(written, sort_keys=True))
 
 
-def _naming_bool(value: Any, plainly: Callable[[Any], Any]) -> Any:
-    return wrapped(plainly(int(value)), member="bool") if type(value) is bool else plainly(value)
+def _naming_subclass(value: Any, plainly: Callable[[Any], Any]) -> Any:
+    if type(value) is bool:
+        return wrapped(plainly(int(value)), member="bool")
+    if description := subclasses.describe(value):
+        return wrapped(plainly(value.value if isinstance(value, enum.Enum) else value), subclass=description)
+    return plainly(value)
+
+
+def _naming_tuple(value: Any, plainly: Callable[[Any], Any]) -> Any:
+    return wrapped(plainly(list(value)), subclass=subclasses.TUPLE) if type(value) is tuple else plainly(value)
 
 
 def _with_zone(moment: Any, plainly: Callable[[Any], Any]) -> Any:

@@ -13,17 +13,24 @@ from sagastream.schemas.errors import InvalidInput, UsageError, storable
 from sagastream.schemas.limits import REMARK_CHARACTERS, check_name, check_payload
 from sagastream.schemas.payloads import ANY
 from sagastream.schemas.settings import Settings
+from sagastream.schemas.values.notes import NOTE, has_notes
 
 T = TypeVar("T")
 
 
 def payload(settings: Settings, what: str, value: object, encode: Callable[[object], bytes] = ANY.encode) -> Raw:
-    """`Raw` is JSON already, and goes on untouched, so that no number in it is rounded."""
     try:
-        data = bytes(value) if isinstance(value, Raw) else encode(value)
+        data = from_outside(value) if isinstance(value, Raw) else encode(value)
     except InvalidInput as error:
         raise InvalidInput(f"{what} can't be written as JSON: {error}") from None
     return Raw(check_payload(settings, what, data))
+
+
+def from_outside(given: Raw) -> bytes:
+    """JSON goes on untouched, so that no number in it is rounded. A note in it could set what its model computes."""
+    if has_notes(data := bytes(given)):
+        raise InvalidInput(f'the key "{NOTE}" is reserved: rename it')
+    return data
 
 
 def optional_name(settings: Settings, what: str, name: str | None) -> str | None:

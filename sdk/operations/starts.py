@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from sagastream.operations.effects import Operation, ask_all
-from sagastream.operations.fields import current_trace, mapping, optional_name
+from sagastream.operations.fields import current_trace, from_outside, mapping, optional_name
 from sagastream.operations.runs import RunRef
 from sagastream.processors.catalog import REGISTERED, Version, Workflow
 from sagastream.schemas.durations import Duration, millis
@@ -97,11 +97,11 @@ def resolve_workflow(
 
 def _arguments(workflow: Workflow | None, call: Call, named: Mapping[str, Any]) -> bytes:
     if isinstance(call, Raw):
-        return bytes(call)
+        return from_outside(call)
     if not isinstance(call, (tuple, list)):
         raise UsageError(f"each run's arguments are a tuple, as in [(a,), (b,)]; got a {type(call).__name__}")
     if workflow is not None:
-        return workflow.signature.encode(workflow.signature.bind(call, named))
+        return workflow.signature.encode_start(workflow.signature.bind(call, named))
     return ANY.encode({**named, POSITIONAL: call} if call else dict(named))
 
 

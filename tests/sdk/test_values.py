@@ -142,9 +142,9 @@ def test_a_secret_is_refused_without_an_annotation_too():
     [
         (Scaled, Scaled(cents=1), "cents reads back as another value"),
         (list[Card], [Card(), Gold()], "^1 is a Gold but reads back as a Card"),
-        (dict[str, list[int]], {"a": (1,)}, "^a is a tuple but reads back as a list"),
+        (dict[str, list[int]], {"a": {1}}, "^a is a set but reads back as a list"),
         (list[float], [1, True], "^1 is a bool but reads back as a float"),
-        (list[str], [Colour.RED], "^0 is a Colour but reads back as a str"),
+        (list[str], [type("Markup", (str,), {})("a")], "^0 is a Markup but reads back as a str"),
         (list[float], [2**53 + 1], "^0 is an int that a float can't hold"),
         (list[Document], [Document.model_construct(data="abcd")], "^0.data is a str but reads back as a bytes"),
         (list[Session], [used_session()], "^0._calls reads back as another value"),

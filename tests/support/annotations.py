@@ -121,6 +121,7 @@ LEAVES = [
     (pydantic.SecretStr, [pydantic.SecretStr("hidden")], False),
     # Subclasses, which a type checker lets through.
     (int, [True, Level.LOW], False),
+    (float, [Level.LOW], False),
     (str, [Colour.RED, Text("a")], False),
     (date, [datetime(2027, 1, 1)], False),
 ]
