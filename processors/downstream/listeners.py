@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from sagastream.processors.callables import is_async
 from sagastream.processors.catalog import Catalog
+from sagastream.processors.downstream.final_errors import is_final
 from sagastream.processors.inbox import Inbox, Ticket
 from sagastream.schemas.durations import wall_clock
 from sagastream.schemas.errors import Failure, InvalidInput, is_permanent
@@ -203,7 +204,7 @@ class Listeners:
 
     def _settle(self, delivery: _Delivery, error: BaseException | None) -> None:
         if error is not None:
-            if delivery.tries < len(BACKOFF_SECONDS) and not is_permanent(error):
+            if delivery.tries < len(BACKOFF_SECONDS) and not (is_permanent(error) or is_final(error)):
                 logger.warning("a listener failed on event %s, and will be tried again: %r", delivery.event.id, error)
                 self._parked[delivery.event.key] = []
                 heapq.heappush(self._retries, (time.monotonic() + BACKOFF_SECONDS[delivery.tries], delivery.event.key))

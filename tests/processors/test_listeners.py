@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from support.logs import Flaky, everything, local, output, running, until
 
-from sagastream import PermanentError
+from sagastream import PermanentError, RunClosed
 from sagastream.processors.catalog import Catalog
 from sagastream.processors.downstream import listeners
 from sagastream.processors.downstream.listeners import Audience, Listeners
@@ -156,7 +156,7 @@ def test_delivering_in_place_lets_errors_out(log):
     assert heard == ["a1", "a2"]
 
 
-@pytest.mark.parametrize(("cause", "calls"), [(ValueError, 3), (PermanentError, 1)])
+@pytest.mark.parametrize(("cause", "calls"), [(ValueError, 3), (PermanentError, 1), (RunClosed, 1)])
 def test_a_task_groups_error_is_dead_lettered_with_its_cause_and_a_permanent_one_at_once(log, cause, calls):
     heard = []
 

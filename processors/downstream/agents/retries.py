@@ -9,23 +9,13 @@ import faust
 from faust.types import TP, EventT
 
 from sagastream.processors.downstream.agents.streams import Shift, Stream
+from sagastream.processors.downstream.final_errors import is_final
 from sagastream.processors.downstream.listeners import BACKOFF_SECONDS
 from sagastream.schemas import errors, tracebacks
 
 logger = logging.getLogger("sagastream.agents")
 
 Failures = dict[tuple[TP, int], int]  # by partition and offset
-
-# The same event would get the same answer again, unless it waits for a run to start or for a deploy.
-_FINAL = (
-    errors.Refusal,
-    errors.PermanentError,
-    errors.UsageError,
-    errors.RunFailed,
-    errors.RunCancelled,
-    errors.RunExpired,
-)
-_MAY_PASS = (errors.RunNotFound, errors.NotDeployed)
 
 
 class Agent(faust.Agent):
@@ -66,10 +56,8 @@ class Agent(faust.Agent):
 
     async def _blame(self, shift: Shift, error: Exception, earlier: Failures) -> tuple[Failures, float]:
         """Counts a failure against the events in hand, gives up on those with no try left, and returns the pause."""
-        causes = tracebacks.leaves(error)
-        # Another try may still do the work of a group's other members.
-        outage = any(isinstance(it, errors.Unavailable) for it in causes)
-        final = all(isinstance(it, _FINAL) and not isinstance(it, _MAY_PASS) for it in causes)
+        outage = any(isinstance(it, errors.Unavailable) for it in tracebacks.leaves(error))
+        final = is_final(error)
         trace = None if earlier or outage else error
         logger.warning("agent %s failed, and starts again: %r", self.name, error, exc_info=trace)
         stream = next((stream for stream in reversed(shift.streams) if stream.in_hand), None)
