@@ -193,7 +193,8 @@ class Builder(Awaited, Generic[R_co]):
     def _reordered(self, earlier: int, later: int) -> NoReturn:
         self._diverged(
             f"the calls of {self._definition.name} at steps {earlier} and {later} have changed places, so one would be "
-            "made twice and the other never. Restore their order, and don't loop over a set"
+            "made twice and the other never. Restore their order, and don't loop over a set. If the run has made "
+            "calls in both orders, neither fits it: roll it back"
         )
 
     def _diverged(self, message: str) -> NoReturn:

@@ -17,8 +17,8 @@ _write_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def digest(args: bytes) -> bytes:
-    """The same for equal arguments, in whatever order a dictionary among them was built."""
-    if args.find(b"{", 1) > 0:
+    """The same for equal arguments, in whatever order they, or a dictionary among them, were written."""
+    if b"," in args:
         args = _write_sorted(_read(args))
     return args if len(args) <= _DIGEST_BYTES else hashlib.sha256(args).digest()[:_DIGEST_BYTES]
 

@@ -20,7 +20,7 @@ from sagastream.processors.runs.steps import (
     Step,
     WaitRecord,
 )
-from sagastream.schemas.durations import Duration, epoch_millis, millis
+from sagastream.schemas.durations import NEVER, Duration, epoch_millis, millis
 from sagastream.schemas.errors import Failure, InvalidInput, SignalTimeout
 from sagastream.schemas.payloads import Codec
 
@@ -172,6 +172,7 @@ def _decide(invocation: Invocation, step: WaitRecord, waits: Sequence[Wait[Any]]
     run = invocation.run
     head = run.head
     ready = min(((tick, i) for i, wait in enumerate(waits) if (tick := wait.ready(run)) is not None), default=None)
+    run.judged_from = NEVER  # later waits haven't been shown to anyone
     misfit = next((why for wait in waits for signal, why in wait.misfits if not 0 < step.fired < signal.tick), None)
     if ready is not None and not 0 < step.fired < ready[0]:
         step.choice = ready[1]
@@ -184,7 +185,7 @@ def _decide(invocation: Invocation, step: WaitRecord, waits: Sequence[Wait[Any]]
     if names != head.waits:
         head.waits, run.republish = names, True
     _show_misfit(run, None if step.ended else misfit)
-    if step.fired and head.misfit is not None:
+    if head.misfit is not None and (step.fired or 0 < head.deadline <= head.clock):
         invocation.stop(Blocked(head.misfit.why))
     return bool(step.ended)
 

@@ -163,3 +163,58 @@ def test_labelling_a_workflow_says_which_version_its_runs_need(app_name, host):
     message = host.status(run, "blocked").error.message
     assert "with no version, and this code has it only with version '1'" in message
     assert "@app.workflow(name='flow')" in message
+
+
+def test_calls_that_change_places_are_noticed_whatever_the_order_of_their_arguments(app_name, host):
+    def bank(order, charge):
+        app = App(app_name)
+        action = app.action(name="charge")(charge)
+
+        @app.workflow
+        async def flow(ctx) -> None:
+            for account in order:
+                await ctx.action(action, account=account, amount=5)
+                await ctx.signal("next")
+
+        return app
+
+    async def before(account: str, amount: int) -> None: ...
+
+    async def after(amount: int, account: str) -> None: ...
+
+    host.status(host.connect(bank("ab", before)).start("flow", id="r"), "waiting")
+    run = host.restart(bank("ba", after)).run("r")
+    run.signal("next")
+    assert "have changed places" in host.status(run, "blocked").error.message
+
+
+def test_a_run_that_a_misfit_kept_from_expiring_stays_blocked_after_a_restart(app, host):
+    @app.workflow(timeout="1s")
+    async def flow(ctx) -> int:
+        await ctx.sleep("200ms")
+        return await ctx.signal("count", int)
+
+    host.connect(app)
+    host.produce("intents", {"type": "signal", "run_id": "r", "name": "count", "payload": "many"}, "r")
+    host.produce("intents", {"type": "start", "workflow": "flow", "run_id": "r"}, "r")
+    host.status(host.client.run("r"), "blocked")
+    run = host.restart(app).run("r")
+    host.advance("100ms")
+    assert run.info().status == "blocked"
+    run.signal("count", 3)
+    assert run.result(60) == 3
+
+
+def test_resume_drops_only_the_misfit_that_was_shown(app, host):
+    @app.workflow
+    async def flow(ctx) -> int:
+        await ctx.signal("ready")
+        await ctx.first(ctx.signal("first", int), ctx.sleep(0))
+        return await ctx.signal("second", int)
+
+    run = host.connect(app).start(flow)
+    for name in ("first", "second", "ready"):
+        run.signal(name, "many")
+    assert "signal first" in host.status(run, "blocked").error.message
+    run.resume()
+    assert "signal second" in run.info().error.message
