@@ -11,7 +11,7 @@ from sagastream.processors.runs import coroutines, undo_arguments
 from sagastream.processors.runs.guard import start_watchdog
 from sagastream.processors.runs.invocation import Blocked, Invocation, Returned
 from sagastream.processors.runs.run import Run
-from sagastream.processors.runs.steps import COMPLETED, ActionRecord, ChildRecord, Step, Undoable
+from sagastream.processors.runs.steps import COMPLETED, ActionRecord, BlockRecord, ChildRecord, Step, Undoable
 from sagastream.processors.slots import Slots
 from sagastream.processors.stats import Stats
 from sagastream.processors.tx import Tx
@@ -38,12 +38,13 @@ class Findings(msgspec.Struct):
 
 
 class _Rehearsal(Invocation):
-    """Ends where the history does, before a side effect or a step that is new."""
+    """Ends at the first new wait or side effect. New calls are made, though never sent: one may repeat an old one."""
 
     __slots__ = ()
 
-    def recorded(self, kind: type[S], name: str) -> S:
-        return super().recorded(kind, name) or self.stop(Returned(b""))
+    def recorded(self, kind: type[S], name: str) -> S | None:
+        step = super().recorded(kind, name)
+        return step if step or issubclass(kind, Undoable | BlockRecord) else self.stop(Returned(b""))
 
 
 def scratch(app: str, settings: Settings, store: Store) -> Tx:
@@ -63,9 +64,10 @@ def check_replay(catalog: Catalog, settings: Settings, log: Log) -> Findings:
             assert run is not None
             if not run.head.ended or run.head.open or run.head.unresolved:
                 findings.checked += 1
+                unfit = [Mismatch(run.id, run.head.workflow, *each) for each in _unfit_steps(run)]
                 if run.head.closing is None:
                     _rehearse(run, findings)
-                findings.mismatches += (Mismatch(run.id, run.head.workflow, *each) for each in _unfit_steps(run))
+                findings.mismatches += unfit
             tx.discard()
     return findings
 
@@ -99,7 +101,7 @@ def _unfit_steps(run: Run) -> Iterator[tuple[str, str]]:
 
 def _may_be_undone(run: Run, step: Undoable) -> bool:
     assert step.undo is not None
-    if step.undo.state == COMPLETED or step.resolution is not None or (run.head.ended and not step.listed):
+    if step.resolution is not None or (not step.listed and (run.head.ended or step.undo.state == COMPLETED)):
         return False
     may_report = (
         step.in_flight if isinstance(step, ChildRecord) else isinstance(step, ActionRecord) and step.tries.executions

@@ -68,3 +68,14 @@ def test_a_mended_blocked_run_passes_and_nothing_past_its_history_is_run(cli, sh
     cli("check", "--replay")
     assert shop.calls() == ["charge"]
     assert cli.json("show", "live")["status"] == "blocked"
+
+
+def test_code_whose_next_call_repeats_an_earlier_one_is_named(cli, shop):
+    wait = 'return await ctx.signal("approval", bool)'
+    cli("start", "approved", '{"amount": 3}', "--id", "live")
+    shop.edit(CHARGE, CHARGE.replace("amount", "amount + 1"))
+    shop.edit(wait, 'await ctx.signal("approval", bool)\n    await ctx.action(charge, amount)')
+    cli("signal", "live", "approval", "true")
+    assert cli.json("show", "live")["status"] == "blocked"
+    ((run, step, reason),) = mismatches(cli)
+    assert (run, step, shop.calls()) == ("live", "charge", ["charge"]) and "have changed places" in reason
