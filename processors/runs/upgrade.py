@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from sagastream.processors.runs import executions, steps
+from sagastream.processors.runs.digests import digest
 from sagastream.processors.runs.executions import Execution, Tries
 from sagastream.processors.runs.records import Head, StoredStep
 from sagastream.processors.runs.steps import AnyStep, Resolution, Retries, Undo
@@ -79,7 +80,20 @@ def head(data: bytes) -> Head:
     old, fields[_STEPS_AT] = msgspec.convert(fields[_STEPS_AT], list[_Step]), []
     upgraded = msgspec.convert(fields, Head)
     upgraded.steps = [_upgraded(step) for step in old]
+    for at, step in enumerate(upgraded.steps):
+        if isinstance(step, steps.ChildRecord) and _was_only_started(step, old[at + 1 :], upgraded.reached):
+            step.awaited = False
     return upgraded
+
+
+def _was_only_started(child: steps.ChildRecord, later: list[_Step], reached: int) -> bool:
+    """The code has gone on past it, and hasn't waited for a child of its name."""
+    joined = any(f"join {child.name}" in _alternatives(step) for step in later)
+    return reached > child.number + 1 and not (child.block or child.of or joined)
+
+
+def _alternatives(wait: _Step) -> list[str]:
+    return wait.name.split(", ") if wait.kind == steps.FirstRecord.kind else [f"{wait.kind} {wait.name}"]
 
 
 def stored_step(data: bytes) -> StoredStep:
@@ -95,7 +109,7 @@ def _upgraded(old: _Step) -> AnyStep:
 
 
 def _wait(old: _Step) -> dict[str, Any]:
-    times_out = old.kind == steps.SignalRecord.kind
+    times_out = dict(enumerate(_alternatives(old))).get(old.choice, "").startswith("signal ")
     return {"deadline": old.wake, "choice": old.choice, "times_out": times_out, "fired": old.tick, "behind": old.link}
 
 
@@ -110,6 +124,7 @@ def _undoable(old: _Step) -> dict[str, Any]:
         retries = Retries(old.retries_left, old.retries, *links, old.gate)
     return {
         "args": old.args,
+        "digest": digest(old.args) if old.args else 0,
         "final": old.final,
         "undo": old.undo and _undo(old, old.undo),
         "block": old.block,
@@ -154,11 +169,11 @@ def _call(old: _Step) -> dict[str, Any]:
 
 
 def _execution(old: _Step, delivery: int) -> Execution:
-    """Neither its holder nor its timeout was recorded."""
+    """Neither its holder nor its timeout was recorded. Whoever began it ran the earlier release, and so has left."""
     if delivery == old.delivery and old.state == steps.RUNNING:
         return Execution(delivery, 0, queued_as=0 if old.direct else old.sent)
-    died = delivery < old.delivery and old.lost >= len(old.unreported) - 1
-    return Execution(delivery, 0, queued_as=delivery, state=executions.LOST if died else executions.OVERDUE)
+    may_be_queued = delivery == old.delivery and (old.stopping or old.state == steps.EXPIRED)
+    return Execution(delivery, 0, queued_as=delivery, state=executions.OVERDUE if may_be_queued else executions.LOST)
 
 
 def _outcome(old: _Step) -> str:
