@@ -4,6 +4,7 @@ from sagastream.processors.runs import executions
 from sagastream.processors.runs.listing import Reason, reason
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import (
+    FAILED,
     SETTLING,
     UNTRIED,
     ActionRecord,
@@ -13,6 +14,7 @@ from sagastream.processors.runs.steps import (
     Undoable,
 )
 from sagastream.schemas.durations import moment
+from sagastream.schemas.errors import PermanentError
 
 _LOOK = "look in the system that it calls to see whether it took effect"
 _DECLARE = "If {0} always means that nothing was done, declare @app.action(no_effect=[{0}]), or raise PermanentError"
@@ -29,7 +31,7 @@ def why(run: Run, step: Step) -> str | None:
         case Reason.UNDO_FAILED:
             return _undo_failed(run, step)
         case Reason.UNDO_OWED if step.undo and step.undo.state == UNTRIED:
-            return f"is still applied, because the rollback halted before its undo {undo}"
+            return f"{_applied(step)}, because the rollback halted before its undo {undo}"
         case Reason.SETTLING if step.undo and step.undo.state == SETTLING:
             return (
                 f"was undone without knowing its outcome. In case a request lands late, {undo} runs once more at "
@@ -40,7 +42,7 @@ def why(run: Run, step: Step) -> str | None:
         case Reason.STRAGGLER:
             return f"was undone, but one of its executions hasn't reported. If that one does, {undo} runs again"
         case Reason.UNKNOWN:
-            return _unknown(step)
+            return _unknown(run, step)
         case Reason.CHILD_RUNNING:
             return "is a child that was left running" + (f": {undo} runs if it completes" if undo else ", with no undo")
         case Reason.CHILD_COMPLETED:
@@ -56,16 +58,22 @@ def _undo_failed(run: Run, step: Undoable) -> str:
     compensation = run.step(step.undo.step, CompensationRecord)
     if compensation.error is None:
         return f"succeeded after {compensation.name} had run without its result, so it must be undone again"
-    return f"is still applied, because its undo {compensation.name} failed: {compensation.error}"
+    return f"{_applied(step)}, because its undo {compensation.name} failed: {compensation.error}"
 
 
-def _unknown(step: Undoable) -> str:
+def _applied(step: Undoable) -> str:
+    return "may be applied" if step.result is None else "is still applied"
+
+
+def _unknown(run: Run, step: Undoable) -> str:
     assert isinstance(step, ActionRecord)
-    tries = step.tries
-    if tries.outcome != executions.RAISED or tries.executions or step.error is None:
+    tries, error = step.tries, step.error
+    if tries.outcome != executions.RAISED or tries.executions or error is None:
         return f"has an unknown outcome: {_LOOK}"
-    if step.state == "failed" and tries.attempt == 1:
-        return f"raised {step.error.type}, so its outcome is unknown: {_LOOK}. {_DECLARE.format(step.error.type)}"
+    action = run.catalog.actions.get(step.name)
+    refusals: tuple[type, ...] = (PermanentError, *(action.no_effect if action else ()))
+    if step.state == FAILED and not any(f"{it.__module__}.{it.__qualname__}" in error.classes for it in refusals):
+        return f"raised {error.type}, so its outcome is unknown: {_LOOK}. {_DECLARE.format(error.type)}"
     return f"raised an exception on some try, so its outcome is unknown: {_LOOK}. {_DECLARE.format('SomeError')}"
 
 

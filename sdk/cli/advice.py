@@ -56,8 +56,8 @@ def _unresolved(info: RunInfo) -> Iterator[Text]:
 
 
 def _can_resume(step: HistoryEntry, undo_has_run: bool) -> bool:
-    if step.child is not None:
-        return True
+    if step.child is not None:  # one that was left running has no undo to retry, unless it has failed since
+        return undo_has_run or step.status != "abandoned" or step.effect is None
     return step.effect != "undone" and (undo_has_run or (step.undo is not None and step.effect == "applied"))
 
 

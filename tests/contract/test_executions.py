@@ -246,3 +246,36 @@ def test_an_abandoned_child_with_no_undo_is_listed_if_its_parent_awaited_it(app,
     client.run("kid").signal("go")
     host.until(lambda: step_of(run, "child").effect == "applied")
     assert (run.info().unresolved, world.log) == (listed, ["+charge", "-charge", "+ship"])
+
+
+@pytest.mark.parametrize(("last", "named"), [(ConnectionResetError, True), (PermanentError, False), (KeyError, False)])
+@pytest.mark.parametrize("tries", [1, 2])
+def test_only_a_class_that_is_no_refusal_yet_is_suggested_for_no_effect(app, host, world, tries, last, named):
+    errors = [last, ConnectionResetError]
+
+    @app.action(tries=tries, backoff="1ms", no_effect=[KeyError])
+    async def charge() -> None:
+        raise errors.pop()("no")
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await ctx.action(charge).compensate_with(world.undo, "a").retry_on_signal("again", max_retries=2 - tries)
+
+    run = host.connect(app).start(flow)
+    if tries == 1:
+        run.signal("again")
+    [why] = [entry.why for entry in host.status(run, "failed").history if entry.why]
+    assert f"no_effect=[{last.__name__ if named else 'SomeError'}]" in why
+
+
+def test_a_step_whose_blind_undo_failed_is_not_said_to_be_applied(app, host, world):
+    world.unanswered.add("a")
+    world.broken.add("-None")
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        await world.step(ctx, "a").compensate_on_failure()
+
+    run = host.connect(app).start(flow)
+    host.status(run, "failed")
+    assert step_of(run, "do").why.startswith("may be applied, because its undo undo failed")

@@ -111,3 +111,10 @@ def test_commands_that_only_read_process_nothing(cli, shop):
         cli(*reading)
     assert "No process is serving this folder" in cli("show", "late").stdout
     assert shop.calls() == []
+
+
+def test_show_suggests_no_resume_for_a_child_that_was_left_running(cli, shop):
+    cli("start", "family", '{"size": 0, "depth": 0}', "--id", "top")
+    cli("cancel", "top", "--compensate")
+    shown = cli("show", "top").stdout
+    assert "was left running" in shown and "resolve top" in shown and "resume" not in shown
