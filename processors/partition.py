@@ -166,13 +166,14 @@ class Partition:
             return
         first = NEVER
         for count, (due, key) in enumerate(timers.entries(tx.store, base + start, base + timers.ALARM)):
-            if due - base > until or count == _TIMERS_A_TURN or tx.budget.left <= 0:
+            over = due - base > tx.now or count == _TIMERS_A_TURN or tx.budget.left <= 0
+            if not over and ((record := tx.schedule_of(key)) is None or record.due != due):
+                self.touched = True
+                tx.drop_timer(due, key)  # whatever the horizon, or it would pass for a deadline that is held
+                continue
+            if over or due - base > until:
                 first = min(first, due - base)
                 break
-            if (record := tx.schedule_of(key)) is None or record.due != due:
-                self.touched = True
-                tx.drop_timer(due, key)
-                continue
             tx.stats.timer_lateness = (tx.now - due + base) / 1000
             woken = self._run(self._owners[key[0]].wake, key)
             if woken and tx.wrote(key) and (record := tx.schedule_of(key)) is not None and record.due == due:
