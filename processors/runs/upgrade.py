@@ -124,7 +124,7 @@ def _undoable(old: _Step) -> dict[str, Any]:
         retries = Retries(old.retries_left, old.retries, *links, old.gate)
     return {
         "args": old.args,
-        "digest": digest(old.args) if old.args else 0,
+        "digest": digest(old.args) if old.args else b"",
         "final": old.final,
         "undo": old.undo and _undo(old, old.undo),
         "block": old.block,

@@ -17,7 +17,8 @@ def old(kind, name, **given):
 
 def upgraded(*steps):
     steps = [msgspec.structs.replace(step, number=number) for number, step in enumerate(steps)]
-    return upgrade.head(msgspec.msgpack.encode(Head(steps=steps, count=len(steps), reached=len(steps)))).steps
+    head = upgrade.head(msgspec.msgpack.encode(Head(steps=steps, count=len(steps), reached=len(steps))))
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(head), type=Head).steps  # as it is read once stored anew
 
 
 @pytest.mark.parametrize(
