@@ -64,7 +64,7 @@ class Codec:
         try:
             if type(value) is self._scalar:
                 return write_scalars(value)
-            return self._plainly(value) or self._converting(fidelity.listed(value), whole)
+            return self._plainly(value) or self._converting(value, whole)
         except Exception as error:
             raise _explain(error) from None
 
@@ -118,12 +118,14 @@ class Codec:
 
     def _converting(self, value: object, whole: bool) -> bytes:
         """A value that isn't of the annotated type may be JSON that stands for one, such as a dict for a model."""
+        if not (was_json := is_json(value)):
+            value = fidelity.listed(value)
         if self._has_unions:  # a conversion could move it to another member
             with contextlib.suppress(InvalidInput):
                 return self._checked(value)
         converted = self._reader.validator.validate_python(value, by_alias=True, by_name=True)
         data = self._plainly(converted)
-        if data is not None and not self._has_unions and is_json(value) and data == write_scalars(value):
+        if data is not None and not self._has_unions and was_json and data == write_scalars(value):
             return data  # it was the very JSON of what it stands for
         if self._lost(value, converted):
             with contextlib.suppress(InvalidInput):

@@ -14,6 +14,8 @@ from typing import Any
 
 import rocksdict
 
+from sagastream.schemas.errors import Halted
+
 _used: dict[int, Any] = {}  # by process id
 
 
@@ -27,11 +29,17 @@ def library(folder: Path) -> Any:
 def _load_again(folder: Path) -> Any:
     """The system loads each file only once, so this takes a copy of the file."""
     extension = importlib.import_module("rocksdict.rocksdict")
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(suffix=".so", dir=folder) as copy:
-        shutil.copyfile(str(extension.__file__), copy.name)
-        spec = importlib.util.spec_from_file_location(extension.__name__, copy.name)
-        assert spec is not None and spec.loader is not None
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(suffix=".so", dir=folder) as copy:
+            shutil.copyfile(str(extension.__file__), copy.name)
+            spec = importlib.util.spec_from_file_location(extension.__name__, copy.name)
+            assert spec is not None and spec.loader is not None
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+    except (OSError, ImportError) as error:  # such as a full disk, or one that is mounted `noexec`
+        raise Halted(
+            f"this process was forked from one that had used RocksDB, and can't load a copy of its own in {folder}: "
+            f"{error}. Connect only after the fork, or start the process with `spawn`"
+        ) from error
     return module

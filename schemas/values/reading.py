@@ -87,8 +87,8 @@ class Reader:
         if _reads_moments(schema):
             placed = _after(lambda read: _placed(read[0][VALUE], read[0][NOTE]), _wrapper(schema))
             return _by_note(lambda note: "zone" in note or "fold" in note, schema, {True: placed}, moments=True)
-        if kind == "function-before":
-            return {**schema, "function": {**schema["function"], "function": _unaware(schema["function"]["function"])}}
+        if kind in ("function-before", "function-wrap", "function-plain") and not callable(schema["function"]):
+            return _unaware(schema)  # a serializer's schema has the same types, but holds its function bare
         if members := members_of(schema):
             named: dict[Any, Any] = {}
             for name, member in members.items():
@@ -158,16 +158,23 @@ def _mark_unset(read: tuple[dict[str, Any], Any, set[str]]) -> Any:
     return read
 
 
-def _unaware(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A user's validator that comes before a model's own is given its fields without the note."""
+def _unaware(schema: Schema) -> Schema:
+    """A user's validator that comes before a model's own, or in its place, is given the fields without the note."""
+    function = schema["function"]["function"]
 
-    def validate(written: Any, *info: Any) -> Any:
+    def validate(written: Any, *rest: Any) -> Any:
         if not (note := note_on(written)) or VALUE in written:
-            return function(written, *info)
-        made = function({key: each for key, each in written.items() if key != NOTE}, *info)
-        return made | {NOTE: note} if type(made) is dict else made
+            return function(written, *rest)
 
-    return validate
+        def renoted(made: Any) -> Any:
+            return made | {NOTE: note} if type(made) is dict else made
+
+        fields = {key: each for key, each in written.items() if key != NOTE}
+        if schema["type"] == "function-wrap":
+            return function(fields, lambda made, *place: rest[0](renoted(made), *place), *rest[1:])
+        return renoted(function(fields, *rest)) if schema["type"] == "function-before" else function(fields, *rest)
+
+    return {**schema, "function": {**schema["function"], "function": validate}}
 
 
 def _through_init(written: Any, read: Callable[[Any], Any]) -> Any:

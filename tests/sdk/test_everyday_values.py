@@ -178,15 +178,17 @@ def test_a_signalled_model_keeps_its_class_in_a_union():
         assert run.result() == ["Declined", "Declined"]
 
 
-def test_a_validator_that_comes_before_its_model_is_given_no_note():
+@pytest.mark.parametrize("mode", ["before", "wrap"])
+def test_a_validator_that_comes_before_its_model_is_given_no_note(mode):
     class Form(BaseModel):
         name: str
         city: str = ""
 
-        @model_validator(mode="before")
+        @model_validator(mode=mode)
         @classmethod
-        def trim(cls, fields):
-            return {key: each.strip() for key, each in fields.items()}
+        def trim(cls, fields, then):
+            trimmed = {key: each.strip() for key, each in fields.items()} if type(fields) is dict else fields
+            return then(trimmed) if mode == "wrap" else trimmed
 
     assert codec(Form).decode(ANY.encode(Form(name="a"))).model_dump(exclude_unset=True) == {"name": "a"}
 
