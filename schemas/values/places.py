@@ -56,7 +56,9 @@ def _place(tree: Tree, schema: Schema | None, change: Change) -> tuple[Schema | 
             as_it_is = name is not None or (
                 not path and any(_holds(tree, it, change.written) for it in choices.values())
             )
-            schema = choices.get(name or "")
+            # A value that no member takes, since it breaks a constraint, still stands under its own class.
+            own = (it for it in choices.values() if path and tree.resolved(it).get("cls") is type(path[0][0]))
+            schema = choices.get(name or "") or next(own, None)
         elif kind == "model" and schema.get("root_model") and path:
             schema, path = schema["schema"] if path[0][1] == "root" else None, path[1:]
         elif kind == "lax-or-strict" and not path:  # one type, such as `Path`, whatever unions it is built from

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID, uuid4
 
 import pytest
@@ -163,6 +163,14 @@ def test_an_iterator_arrives_as_a_list_of_all_its_items(annotation, make, expect
 def test_an_iterator_that_a_check_would_use_up_is_refused(annotation, make):
     with pytest.raises(InvalidInput, match="is an iterator"):
         codec(annotation).encode(make(), whole=True)
+
+
+def test_a_text_that_is_too_long_does_not_become_another_member_of_an_inner_union():
+    class Price(NamedTuple):
+        amount: Decimal | Annotated[str, Field(max_length=3)]
+
+    with pytest.raises(InvalidInput, match="amount is a str but reads back as a Decimal"):
+        codec(Price | int).encode(Price("0007"))
 
 
 def test_a_signalled_model_keeps_its_class_in_a_union():
