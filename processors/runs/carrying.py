@@ -15,7 +15,8 @@ from sagastream.processors.runs.steps import (
     Undoable,
 )
 
-# Each restart looks again at up to this many steps from earlier ones. Older ones stay until the run is pruned.
+# Each restart looks again at up to this many steps from earlier ones. Older ones go into pages, which are looked
+# through whenever their number has doubled.
 _PAGE = 64
 
 
@@ -23,6 +24,8 @@ def carry_over(run: Run) -> None:
     """Drops the other steps, but for the first start, by which a repeated start is judged."""
     head = run.head
     run.spill()
+    if reviewing := head.carried_pages > 2 * head.reviewed_pages:
+        _take_back_pages(run)
     steps = [run.step(number, Step) for number in chain(head.carried, range(head.first, head.count))]
     kept = {step.number for step in steps if _is_unsettled(step)}
     for step in reversed(steps):
@@ -45,6 +48,16 @@ def carry_over(run: Run) -> None:
         run.tx.put(run.page_key(head.carried_pages), CarriedPage(numbers=tuple(numbers[:_PAGE])))
         numbers, head.carried_pages = numbers[_PAGE:], head.carried_pages + 1
     head.carried = tuple(numbers)
+    if reviewing:
+        head.reviewed_pages = head.carried_pages
+
+
+def _take_back_pages(run: Run) -> None:
+    head = run.head
+    head.carried = tuple(run.carried())[::-1]
+    for page in range(head.carried_pages):
+        run.tx.delete(run.page_key(page))
+    head.carried_pages = 0
 
 
 def _is_unsettled(step: Step) -> bool:

@@ -98,6 +98,7 @@ def close(run: Run, step: ChildRecord, *, wait: bool, plain_cancel: bool = False
 
 def receive(run: Run, step: ChildRecord, report: ChildReport) -> None:
     step.below = UNLISTED if not report.unresolved else SETTLING if report.settling else UNRESOLVED
+    run.head.undoing_children += report.undoing - step.undoing
     step.undoing, step.stalled = report.undoing, report.stalled
     clock.follow_child(run, step)
     if not step.in_flight or not report.status:
@@ -121,10 +122,11 @@ def receive(run: Run, step: ChildRecord, report: ChildReport) -> None:
 
 def flags(head: Head) -> Flags:
     blocked = not head.ended and (head.blocked is not None or head.blocked_steps > 0)
+    stalled = blocked or head.misfit is not None or head.stalled_children > 0
     if not head.unresolved:
-        return Flags(blocked, stalled=bool(head.stopped)) if blocked or head.stopped else QUIET
-    undoing = head.closing is not None and head.open > head.blocked_steps
-    return Flags(blocked, True, sum(head.unresolved.values()) == head.settling, undoing, bool(head.stopped))
+        return Flags(blocked, stalled=True) if stalled else QUIET
+    undoing = head.undoing_children > 0 or (head.closing is not None and head.open > head.blocked_steps)
+    return Flags(blocked, True, sum(head.unresolved.values()) == head.settling, undoing, stalled)
 
 
 def report(run: Run) -> None:

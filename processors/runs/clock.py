@@ -26,6 +26,8 @@ def keep_time(run: Run) -> None:
         head.stopped = head.stopped or (head.misfit.since if head.misfit else head.clock)
     elif head.stopped:
         since, head.stopped = head.stopped, 0
+        if head.misfit is not None:
+            head.misfit.since = head.clock
         if head.deadline:
             head.deadline += head.clock - since
         for step in run.open_steps():

@@ -1,6 +1,6 @@
 """Says in words why a step is unresolved or held up, for `show` and the console alike."""
 
-from sagastream.processors.runs import executions
+from sagastream.processors.runs import executions, undos
 from sagastream.processors.runs.listing import Reason, reason
 from sagastream.processors.runs.run import Run
 from sagastream.processors.runs.steps import (
@@ -39,6 +39,8 @@ def why(run: Run, step: Step) -> str | None:
             )
         case Reason.UNDO_OWED | Reason.SETTLING:
             return f"is being undone by {undo}"
+        case Reason.STRAGGLER if step.undo and undos.is_intent(run, step.undo):
+            return "was undone, but one of its executions hasn't reported"
         case Reason.STRAGGLER:
             return f"was undone, but one of its executions hasn't reported. If that one does, {undo} runs again"
         case Reason.UNKNOWN:

@@ -23,8 +23,8 @@ class Flags(Struct, array_like=True, frozen=True, gc=False):
     blocked: bool = False
     unresolved: bool = False
     settling: bool = False  # all of its unresolved steps will clear by themselves
-    undoing: bool = False  # it is running an undo while it has such steps
-    stalled: bool = False  # its clock has stopped
+    undoing: bool = False  # it or a descendant is running an undo while it has such steps
+    stalled: bool = False  # it waits for other code, or for a signal that fits
 
     @property
     def needs_a_person(self) -> bool:
@@ -95,8 +95,10 @@ class Head(Stored, array_like=True, omit_defaults=True):
     carried_pages: int = 0
     settling: int = 0  # how many of the unresolved steps will clear by themselves
     stopped: int = 0  # since when its clock has stood still
-    stalled_children: int = 0  # those that it awaits, and whose clocks have stopped
+    stalled_children: int = 0  # those that it awaits, and that are stalled
     misfit: Misfit | None = None
+    reviewed_pages: int = 0  # how many carried pages were left when they were last looked through
+    undoing_children: int = 0
 
 
 class StoredStep(Stored, kw_only=True):

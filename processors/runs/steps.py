@@ -184,7 +184,7 @@ class ChildRecord(Undoable, tag=10):
     awaited: bool = False  # the parent has waited for it, and not only started it
     below: str = UNLISTED  # how its own steps stand in its `unresolved`
     undoing: bool = False  # it is running an undo while it lists steps
-    stalled: bool = False  # its clock has stopped
+    stalled: bool = False  # as in `Flags`
     stalls_parent: bool = False  # counted in the head's `stalled_children`
     resolution_below: Resolution | None = None  # a person resolved its own steps from here
 

@@ -14,6 +14,7 @@ completed  an execution that may have had an effect reports        waiting, for 
 completed  an execution is lost, and another had succeeded         waiting, for the same key
 
 A blind undo and one with a result never share a key, since a service would take the second for a repeat.
+An intent has no key, and each one is applied. So it doesn't settle, and runs again only to get a result that it lacked.
 """
 
 from sagastream.processors.runs import actions, executions
@@ -100,16 +101,25 @@ def ended(run: Run, compensation: CompensationRecord) -> CompensationRecord | No
         if latest:
             undo.state, undo.owed = FAILED, True
             run.emit("compensation.failed", _about(step) | {"error": brief(compensation.error)})
-    elif compensation.number >= undo.since:
+    elif compensation.number >= undo.since or _would_apply_twice(run, step, compensation):
         run.emit("compensation.completed", _about(step))
         undo.state, undo.owed = COMPLETED, False
-        if is_doubtful(step) and not undo.settled and step.resolution is None:
+        if is_doubtful(step) and not undo.settled and step.resolution is None and not is_intent(run, undo):
             undo.state, step.alarm = SETTLING, run.head.clock + run.tx.settings.settle
     elif latest:
         run.emit("compensation.completed", _about(step))
         return start(run, step)
     relist(run, step)
     return None
+
+
+def is_intent(run: Run, undo: Undo) -> bool:
+    return undo.action in run.catalog.entities.actions
+
+
+def _would_apply_twice(run: Run, step: Undoable, done: CompensationRecord) -> bool:
+    undo = _undo_of(step)
+    return is_intent(run, undo) and not (done.blind and step.result is not None and undo.result_as)
 
 
 def settle(run: Run, step: Undoable) -> None:
@@ -132,6 +142,8 @@ def step_acted(run: Run, step: Undoable, news: str) -> None:
         if step.disowned and step.result is not None and (undo.owed or not plain_cancel):
             undo.owed = True
             start(run, step)
+        return
+    if undo.state == COMPLETED and _would_apply_twice(run, step, run.step(undo.step, CompensationRecord)):
         return
     # An action that is cancelled at its timeout ends a moment later, which is what the settling run is for.
     if news == executions.UNKNOWN and step.result is None and not undo.settled and undo.state != COMPLETED:

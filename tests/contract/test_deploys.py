@@ -4,6 +4,7 @@ import pydantic
 import pytest
 
 from sagastream import App
+from sagastream.testing import Sandbox
 
 
 def billing(name, charged, accounts):
@@ -218,3 +219,61 @@ def test_resume_drops_only_the_misfit_that_was_shown(app, host):
     assert "signal first" in host.status(run, "blocked").error.message
     run.resume()
     assert "signal second" in run.info().error.message
+
+
+@pytest.mark.parametrize("cause", ["a misfit", "a missing undo"])
+def test_a_parent_does_not_expire_while_a_deploy_holds_its_child_up(app_name, cause):
+    def shop(*, deployed):
+        app = App(app_name)
+
+        @app.action
+        async def do() -> None: ...
+
+        @app.action(name="renamed" if deployed and cause == "a missing undo" else "undo")
+        async def undo() -> None: ...
+
+        @app.workflow
+        async def child(ctx) -> None:
+            await ctx.action(do).compensate_with(undo)
+            await ctx.signal("ready")
+            await ctx.signal("count", int if deployed and cause == "a misfit" else str)
+            raise ValueError
+
+        @app.workflow(timeout="1h")
+        async def parent(ctx) -> None:
+            await ctx.child(child).with_id("kid").continue_on_failure()
+
+        return app
+
+    with Sandbox(shop(deployed=False)) as box:
+        top = box.start("parent")
+        box.run("kid").signal("count", "many")
+        box.restart(shop(deployed=True))
+        box.run("kid").signal("ready")
+        box.advance("2h")
+        box.restart(shop(deployed=False))
+        assert top.info().status == "completed"
+
+
+def test_time_with_a_misfit_is_given_back_once(app_name):
+    app = App(app_name)
+
+    @app.workflow(timeout="1h")
+    async def flow(ctx) -> None:
+        await ctx.signal("ready")
+        await ctx.signal("count", int)
+        await ctx.signal("never")
+
+    with Sandbox(app) as box:
+        run = box.start(flow)
+        run.signal("count", "many")
+        run.signal("ready")
+        box.restart(App(app_name))
+        box.advance("30m")
+        box.restart(app)
+        box.advance("5h")
+        run.signal("count", 1)
+        box.advance("59m")
+        assert run.info().status == "waiting"
+        box.advance("2m")
+        assert run.info().status == "expired"

@@ -193,3 +193,29 @@ def test_a_client_without_the_files_sends_intents_and_queries(app, host):
         assert client.query("rich", least=2.5) == [{"account": "a", "balance": Decimal("2.50")}]
         with pytest.raises(sagastream.Rejected, match="least is required"):
             client.query("rich")
+
+
+@pytest.mark.parametrize("late_successes", [0, 1, 2])
+def test_an_undo_that_is_an_intent_is_applied_once(app, host, monkeypatch, late_successes):
+    monkeypatch.setenv("SAGASTREAM_SETTLE", "200ms")
+    move = app.intent("MOVE")
+
+    @app.action(timeout="200ms", tries=max(late_successes, 1), backoff="1ms")
+    @host.holdable
+    async def charge() -> None:
+        if not late_successes:
+            raise TimeoutError
+
+    @app.workflow
+    async def flow(ctx: Context) -> None:
+        await ctx.action(charge).compensate_with(move, account="a", by=5).compensate_on_failure()
+
+    if late_successes:
+        host.hold(charge)
+    client = host.connect(app)
+    run = client.start(flow)
+    host.status(run, "failed")
+    if late_successes:
+        host.release(charge)
+    host.advance("500ms")
+    assert (run.info().unresolved, balance(client, "a")) == ([], 5)

@@ -279,3 +279,26 @@ def test_a_step_whose_blind_undo_failed_is_not_said_to_be_applied(app, host, wor
     run = host.connect(app).start(flow)
     host.status(run, "failed")
     assert step_of(run, "do").why.startswith("may be applied, because its undo undo failed")
+
+
+@pytest.mark.parametrize("host", ["sandbox", "embedded"], indirect=True)  # on Kafka the news takes a while to come up
+def test_resolve_is_refused_while_a_grandchild_runs_its_undo(app, host, world):
+    world.broken.add("-a")
+
+    @app.workflow
+    async def nests(ctx, levels: int) -> None:
+        if levels:
+            await ctx.child(nests, levels - 1)
+        await ctx.action(world.do, "a").compensate_with(world.slow_undo, RESULT)
+        raise ValueError
+
+    run = host.connect(app).start(nests, 2)
+    assert host.status(run, "failed").unresolved == ["nests"]
+    world.broken.clear()
+    host.hold(world.slow_undo)
+    run.resume()
+    world.reaches("+a", "-a")
+    with pytest.raises(InvalidInput, match="being undone right now"):
+        run.resolve("nests")
+    host.release(world.slow_undo)
+    host.until(lambda: not run.info().unresolved)

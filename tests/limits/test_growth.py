@@ -1,11 +1,15 @@
 """Ten times the size takes ten times the function calls and the bytes, and no more."""
 
+import contextlib
+
 import pytest
 from limits.apps import brood, effects, nests, parks, persists, polls, reads, steps, trickling
 from limits.caps import assert_linear, capped
 from support.rig import raw
 
+from sagastream import ActionFailed, App
 from sagastream.schemas.messages import Cancel, Intent, Signal
+from sagastream.testing import Sandbox
 
 
 def history(size):
@@ -118,3 +122,27 @@ def test_work_grows_linearly_with(name):
 @capped
 def test_work_on_retries_grows_linearly_with(name):
     assert_linear(RETRIES[name], 150)
+
+
+def test_a_poller_does_not_keep_the_steps_that_have_settled():
+    app = App("poller")
+
+    @app.action
+    async def poll() -> None:
+        raise TimeoutError
+
+    @app.action
+    async def retract() -> None: ...
+
+    @app.workflow
+    async def polling(ctx) -> None:
+        with contextlib.suppress(ActionFailed):
+            await ctx.parallel(ctx.action(poll).compensate_with(retract).compensate_on_failure())
+        await ctx.sleep("4s")
+        ctx.continue_as_new()
+
+    with Sandbox(app) as box:
+        run = box.start(polling)
+        box.advance("30m")
+        assert len(box.calls(retract)) == 2 * len(box.calls(poll)) - 75
+        assert len(run.info().unresolved) == 75 and len(run.info().history) < 500

@@ -72,7 +72,7 @@ def _speaking_for_all(status):
         def broken(tries, execution, event):
             state = move(tries, execution, event)
             if (event == status and tries.outcome != executions.SUCCEEDED) or event == status == "completed":
-                tries.executions, tries.outcome = (), state
+                tries.executions, tries.outcome = [], state
             return state
 
         return broken
