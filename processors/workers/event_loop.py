@@ -1,10 +1,12 @@
 """The process's one event loop for async actions, listeners and lifespans, so that they can share connections."""
 
 import asyncio
+import atexit
 import contextlib
 import contextvars
 import gc
 import logging
+import math
 import os
 import sys
 import threading
@@ -32,7 +34,7 @@ class SharedLoop:
         self.loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
         self._pulse = time.monotonic(), 0  # the last beat, and the milliseconds for which it was blocked until then
         self._logged: object = None
-        self.loop.call_soon(self._beat, context=contextvars.Context())
+        self._next_beat = self.loop.call_soon(self._beat, context=contextvars.Context())
         self.thread = threading.Thread(target=self._run, name="sagastream-actions", daemon=True)
         self.thread.start()
 
@@ -44,7 +46,19 @@ class SharedLoop:
 
     def _beat(self) -> None:
         self._pulse = time.monotonic(), self.blocked_in_all()
-        self.loop.call_later(_BEAT_SECONDS, self._beat)
+        self._next_beat = self.loop.call_later(_BEAT_SECONDS, self._beat)
+
+    def stop_beating(self) -> None:
+        """A timer of uvloop that fires after Python has shut down crashes the process."""
+        stopped = threading.Event()
+
+        def stop() -> None:
+            self._next_beat.cancel()
+            self._pulse = math.inf, self.blocked_in_all()
+            stopped.set()
+
+        self.loop.call_soon_threadsafe(stop)
+        stopped.wait(1)
 
     def blocked_for(self) -> int:
         """For how many milliseconds it has now been blocked."""
@@ -94,6 +108,12 @@ def shared() -> SharedLoop:
         if os.getpid() not in _loops:
             _loops[os.getpid()] = SharedLoop()
         return _loops[os.getpid()]
+
+
+@atexit.register
+def _stop_beating() -> None:
+    if (started := _loops.get(os.getpid())) is not None:
+        started.stop_beating()
 
 
 def shared_loop() -> asyncio.AbstractEventLoop:

@@ -3,6 +3,7 @@
 import codecs
 from typing import NamedTuple
 
+from sagastream.operations.fields import from_outside
 from sagastream.processors.catalog import Catalog
 from sagastream.schemas import wire
 from sagastream.schemas.durations import millis
@@ -71,7 +72,7 @@ def checked_key(message: Message, catalog: Catalog | None, settings: Settings) -
         key = message.id if key is None else key
     elif isinstance(message, Signal):
         check_name(settings, "a signal's name", message.name)
-        check_payload(settings, "the payload", bytes(message.payload))
+        check_payload(settings, "the payload", from_outside(message.payload))
     elif isinstance(message, Outcome):
         check_payload(settings, "the outcome", bytes(message.value))
     return None if key is None else check_name(settings, "a run's id", key)
@@ -79,7 +80,7 @@ def checked_key(message: Message, catalog: Catalog | None, settings: Settings) -
 
 def _check_start(start: Start, catalog: Catalog | None, settings: Settings) -> None:
     check_name(settings, "a workflow's name", start.workflow)
-    args = check_payload(settings, "the arguments", bytes(start.args))
+    args = check_payload(settings, "the arguments", from_outside(start.args))
     if not args.startswith(b"{"):
         raise InvalidInput('the arguments must be an object with one member a parameter, as in {"order": {"id": 42}}')
     if start.tags:

@@ -36,7 +36,7 @@ def test_from_init_to_a_mended_saga_on_kafka(tmp_path, kafka, app_name):
 
     code = folder / "app.py"
     code.write_text(code.read_text().replace("Decimal(500)", "Decimal(5000)").replace("id: int", "id: int | str"))
-    assert sagastream("check", "--replay")["replay"] == {"checked": 1, "mismatches": []}
+    assert sagastream("check", "--replay")["replay"] == {"checked": 1, "mismatches": [], "warnings": []}
     with pod(folder, **settings) as second:
         second.ready()
         assert sagastream("resume", "order-3")["resumed"]

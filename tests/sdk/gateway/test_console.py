@@ -47,7 +47,7 @@ def test_a_halted_rollback_is_found_explained_and_resumed(gateway, page):
     page.get_by_role("link", name="order/7").click()
     notice = page.locator(".notice")
     expect(notice).to_contain_text("2 steps may still be applied")
-    expect(notice).to_contain_text("Its undo release failed after 1 try. PermanentError: the stock service is down")
+    expect(notice).to_contain_text("its undo release failed: PermanentError: the stock service is down")
     expect(step(page, "release")).to_contain_text("undoes reserve")
     step(page, "release").locator("summary").click()
     expect(step(page, "release")).to_contain_text("Traceback (most recent call last)")
@@ -68,6 +68,12 @@ def test_a_step_is_resolved_with_a_note(gateway, page):
     confirm(page, "Mark resolved")
     expect(step(page, "reserve")).to_contain_text("resolved")
     assert (run.info().unresolved, run.info().history[2].note) == (["charge"], "released by hand")
+    press(page, "Resolve charge")
+    page.get_by_label("What was done").fill("the customer keeps the credit")
+    page.get_by_label("It stays applied").check()
+    confirm(page, "Mark resolved")
+    expect(step(page, "charge")).to_contain_text("resolved")
+    assert [entry.resolved_as for entry in run.info().history[1:3]] == ["applied", "undone"]
 
 
 def test_a_blocked_run_says_why(gateway, page):
