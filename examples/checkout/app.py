@@ -41,7 +41,8 @@ class Shipment(BaseModel):
 
 
 # These actions stand in for calls to a payment provider, a stock service and a carrier. A real one passes
-# `current().idempotency_key` along, since an action can run again after a crash.
+# `current().idempotency_key` along, since an action can run again after a crash. An undo then waits out the lost
+# execution's timeout, so give each step a realistic one.
 
 
 @app.action(tries=3, timeout="30s")
@@ -56,7 +57,7 @@ async def refund(receipt: Receipt) -> str:
     return f"refunded {receipt.amount}"
 
 
-@app.action
+@app.action(timeout="30s")
 async def reserve(order: Order) -> str:
     for line in order.lines:
         if line.sku in OUT_OF_STOCK:
