@@ -18,12 +18,13 @@ def effect(name: str) -> None:
             file.write(f"{current().run_id} {name} {current().idempotency_key}\n")
 
 
-@app.action
+# After a kill, an undo waits out the timeout of the execution that was lost.
+@app.action(timeout="10s")
 async def charge(order: int, note: str) -> None:
     effect("charge")
 
 
-@app.action(connection="kafka")
+@app.action(connection="kafka", timeout="10s")
 def reserve(order: int) -> None:
     effect("reserve")
 
