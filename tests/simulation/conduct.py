@@ -58,7 +58,7 @@ def check_nothing_new(run):
     forward = {number: step for number, step in run.steps.items() if type(step) is not CompensationRecord}
     tries = {number: step.tries.attempt if isinstance(step, ActionRecord) else 0 for number, step in forward.items()}
     if run.frozen is None:
-        run.frozen = tries
+        run.frozen, run.frozen_at = tries, run.head.clock
     elif new := tries.keys() - run.frozen.keys():
         run.broke("forward work", f"began step {min(new)} after it began to close")
 
@@ -124,6 +124,8 @@ def check_undo_order(attempt):
         return
     if not (attempt.in_time or blind_in_rollback):
         return
+    if blind_in_rollback and run.was_asked_to("resume") and run.steps[attempt.step.undo.step].started < run.frozen_at:
+        return  # `resume` asked for it before the rollback, and it has only waited for an execution since
     if not run.head.rolled_back:
         attempt.broke("needless undo", "is being undone, though it succeeded and its run isn't rolling back")
     for other in run.attempts.values():

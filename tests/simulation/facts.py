@@ -12,6 +12,7 @@ class RunFacts:
         self.head = None  # as last committed
         self.steps = {}  # likewise, by number
         self.frozen = None  # once it is closing: each step's try at that time, by number
+        self.frozen_at = 0
         self.failing_blocks = {}  # those with `fail_fast` in which a member has failed, by number
         self.attempts = {}  # by step number
         self.places = {}  # for each retry on a signal, the number of the step that the workflow declared
