@@ -170,6 +170,7 @@ def test_the_horizon_passes_a_time_only_once_earlier_input_is_handed_out(log, le
         records = []
         while lease.horizon(home, wall_clock()) < due:
             records += lease.poll(0.01, 3, alert=False).records
+            lease.commit([], {})  # which is what would forward a misplaced record
         assert len(records) == 20
 
 
