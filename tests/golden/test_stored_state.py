@@ -79,7 +79,8 @@ def test_runs_and_entities_go_on_from_where_they_were(taken_over, golden):
     assert rig.ask(Start("waits", "finished")) == "finished"
     assert rig.ask(Replay("0-0@0", "intents", None, b"", {})) is False
     rig.ask(Signal("long", "note", raw(3), "first"))
-    receipt = rig.ask(Intent("PICK_UP", raw({"parcel_id": "p1"}), "scan-1"))
+    picked_up = {"parcel_id": "p1", "fee": "2.50", "at": "2027-01-02T03:04:05Z", "note": {"a": [1]}}
+    receipt = rig.ask(Intent("PICK_UP", raw(picked_up), "scan-1"))
     assert [event["type"] for event in receipt["events"]] == ["PICKED_UP"]
     with pytest.raises(Rejected, match="Already picked up"):
         rig.ask(Intent("PICK_UP", raw({"parcel_id": "p1"}), "scan-2"))
