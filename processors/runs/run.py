@@ -198,7 +198,7 @@ class Run:
                 alarm = step.alarm
             live = live or step.live
         # A record has one timer, and a deadline that is held must not keep another step's alarm waiting.
-        if head.weight > _INLINE_BYTES or len(head.steps) > _INLINE_STEPS or 0 < deadline < alarm:
+        if head.weight > _INLINE_BYTES or len(head.steps) > _INLINE_STEPS or 0 < deadline <= alarm:
             self.spill()
             deadline, alarm, live = own_deadline, 0, False
         if self._outside:
