@@ -42,8 +42,10 @@ def test_replicas_follow_the_cluster(census, precedent, replicas, in_sync, waits
 
 
 def replica_counts(site):
+    """From one listing, since a second may come from a broker that knows of more topics."""
     topics = site.admin.list_topics(timeout=PATIENCE).topics
-    return {len(it.replicas) for name in site.topics() for it in topics[name].partitions.values()}
+    own = [topic for name, topic in topics.items() if name.startswith(site.name(""))]
+    return {len(it.replicas) for topic in own for it in topic.partitions.values()}
 
 
 def test_one_broker_gives_one_replica_and_no_warning(site, caplog):
