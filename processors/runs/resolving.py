@@ -79,5 +79,7 @@ def _resolve(run: Run, step: Undoable, resolution: Resolution) -> None:
         run.end(blocked, CANCELLED, _RESOLVED)
     if blocked is not None or not only_below:
         step.resolution = resolution
+        if step.retries is not None and not resolution.applied:
+            step.retries.spent = True
     run.head.weight += len(resolution.note)
     undos.review(run, step)

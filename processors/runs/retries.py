@@ -159,7 +159,7 @@ def _retry(run: Run, failed: Undoable, builder: Retriable) -> None:
         step.awaited = declared.awaited
     elif isinstance(step, ActionRecord) and isinstance(failed, ActionRecord) and _may_be_applied(failed):
         _pass_on_key(run, failed, step)
-    elif failed.resolution is not None:
+    elif failed.resolution is not None or _retries_of(failed).spent:
         _retries_of(failed).replaced = True
     builder.launch(run, step, family.count)
 
@@ -168,7 +168,7 @@ def _may_be_applied(failed: ActionRecord) -> bool:
     """If not, its key must not be used again: a service that remembers keys would skip the retry."""
     if failed.resolution is not None:
         return failed.resolution.applied
-    if failed.undo is not None and failed.undo.state != UNTRIED:
+    if _retries_of(failed).spent or (failed.undo is not None and failed.undo.state != UNTRIED):
         return False
     return failed.tries.doubtful or failed.result is not None
 

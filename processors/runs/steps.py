@@ -140,6 +140,7 @@ class Retries(Struct, array_like=True, omit_defaults=True, gc=False):
     gate: int = 0  # the signal wait that parks this attempt
     heir: int = 0  # the retry that took over this attempt's key, and with it whatever effect it had
     replaced: bool = False  # a person said that it was undone, and so its retry got a new key
+    spent: bool = False  # a person once said so, which stays true of its key even if the step is listed again
 
 
 class Undoable(Step):
