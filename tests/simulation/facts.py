@@ -69,6 +69,7 @@ class Attempt:
         self.succeeded = False
         self.failed = False
         self.succeeded_after_end = False
+        self.undo_waited_at_end = False  # from its record, since an undo is announced only when it begins
         self.closed = False
         self.undo = None  # the last of started, completed and failed
         self.was_undone = False  # at least once

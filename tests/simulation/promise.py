@@ -5,7 +5,7 @@ And its converse: nothing else is undone or named.
 
 from collections import Counter
 
-from sagastream.processors.runs.steps import SETTLING, ActionRecord, ChildRecord, Undoable
+from sagastream.processors.runs.steps import SETTLING, WAITING, ActionRecord, ChildRecord, Undoable
 
 _PLANNED_ERRORS = {"Planned", "Trouble", "Rejected", "SignalTimeout", "ActionExpired", "RunConflict", "TimeoutError"}
 _PLANNED_ERRORS |= {"RunCancelled", "RunExpired", "ParentClosed", "DeliveriesExhausted", "LimitExceeded"}
@@ -21,6 +21,7 @@ def check_ending(run):
         run.broke("signals", f"read {heard}, having accepted {run.signals}")
     for attempt in run.attempts.values():
         step = attempt.step
+        attempt.undo_waited_at_end = isinstance(step, Undoable) and step.undo is not None and step.undo.state == WAITING
         if attempt.node is not None:
             _check_kept(attempt)
             _check_abandoned(attempt)
@@ -80,7 +81,8 @@ def _check_service(attempt):
     """Once every request has landed, an undo that once ran counts for nothing. The effect is there or it isn't."""
     if _is_owed_an_undo(attempt) and attempt.effect.present and not (attempt.listed or attempt.resolved):
         attempt.broke("promise", "is applied at the service after its undo, and isn't unresolved")
-    if attempt.in_time and attempt.undo is None and not (attempt.effect.present or attempt.resolved):
+    kept = attempt.in_time and attempt.undo is None and not _is_owed_an_undo(attempt)
+    if kept and not (attempt.effect.present or attempt.resolved):
         attempt.broke("lost effect", "succeeded and was kept, but isn't applied at the service")
 
 
@@ -127,7 +129,7 @@ def _check_needed(attempt):
     if attempt.resolved and not attempt.undos:  # its undo was blocked, and a person skipped it
         return
     cut_short = attempt.block is None and run.head.closing != "completed"  # its block may have been about to raise
-    if not cut_short or attempt.succeeded_after_end:
+    if not cut_short or (attempt.succeeded_after_end and not attempt.undo_waited_at_end):
         attempt.broke("needless undo", "was undone, though its run kept it")
 
 

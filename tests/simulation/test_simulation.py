@@ -12,7 +12,7 @@ from simulation.agenda import Agenda, Violation
 from simulation.sabotage import BROKEN_RULES, RULES_OF_OVERLAPS
 from simulation.schedule import simulate
 
-QUICK_SET = [*range(1_200), 20_287, 30_130]  # and those that a soak found
+QUICK_SET = [*range(1_200), 20_287, 30_130, 59_640, 79_708, 95_025]  # and those that a soak found
 
 _OFTEN = 5
 _SITUATIONS = [
