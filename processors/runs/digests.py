@@ -9,17 +9,17 @@ import hashlib
 import msgspec
 
 from sagastream.processors.runs.steps import Undoable
+from sagastream.schemas.values.notes import read_verbatim
 
 _DIGEST_BYTES = 16
 
-_read = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 _write_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def digest(args: bytes) -> bytes:
     """The same for equal arguments, in whatever order they, or a dictionary among them, were written."""
     if b"," in args:
-        args = _write_sorted(_read(args))
+        args = _write_sorted(read_verbatim(args))
     return args if len(args) <= _DIGEST_BYTES else hashlib.sha256(args).digest()[:_DIGEST_BYTES]
 
 
